@@ -1,0 +1,6 @@
+add_subdirectory(rank)
+add_subdirectory(report)
+add_subdirectory(coordinator)
+add_subdirectory(agent)
+add_subdirectory(train)
+add_subdirectory(cli)

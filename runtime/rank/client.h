@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/ids.h"
+#include "ckpt/layout.h"
+
+namespace backstay::rank {
+
+// The generation is over because of a fault somewhere. Drop the communicators and join() again.
+// Throw it too when a peer's connection breaks.
+class Interrupted : public Error {
+ public:
+  using Error::Error;
+};
+
+// Where this process stands in the job. It doesn't change while the process lives.
+struct Placement {
+  Rank rank;
+  int ranks = 1;
+  int local_rank = 0;
+  // The numeric address at which other nodes reach this one. Loopback in a one-machine job.
+  std::string address;
+};
+
+// The state that a generation starts from.
+struct Start {
+  Step step;
+  // This rank's verified piece, or empty at step 0. Like a published slot, it is read-only.
+  Bytes state;
+};
+
+// A slot that the rank may write.
+struct Draft {
+  Step step;
+  // Layout::bytes long and page-aligned. Padding is zero, and must be left so.
+  MutableBytes state;
+  // One for each chunk of `state`. Empty when no snapshot of this step is due.
+  std::span<std::uint32_t> checksums;
+};
+
+enum class Phase : std::uint32_t { computing, communicating };
+
+// A rank's whole connection to Backstay: the heartbeat, progress marks, snapshot and restore.
+//
+//   while (const auto start = client.join(layout)) {
+//     try {
+//       connect to the peers with exchange(), and load start->state
+//       for each step: compute; acquire(); write the new state; publish(); end_step()
+//       client.finish(last step);
+//     } catch (const Interrupted&) {}
+//   }
+//
+// One thread at a time calls it. The process ends if its agent does.
+class Client {
+ public:
+  // Connects to the agent that started this process, and waits to be given a rank. Standby
+  // processes wait here, so do first the work that doesn't depend on the rank.
+  Client();
+  ~Client();
+
+  const Placement& placement() const;
+
+  // Waits for the next generation, or returns nothing once the job is over. Give the same layout
+  // each time. Nothing may read or write a slot after this is called, until it returns.
+  std::optional<Start> join(const ckpt::Layout& layout);
+
+  // The state bytes of every slot, for pinning. Slots stay mapped while the client lives; a later
+  // join() may add to them.
+  std::vector<MutableBytes> slots() const;
+
+  // Gives every rank's `value`, in rank order. Goes through the coordinator, so it suits addresses
+  // and not tensors. Throws Interrupted.
+  std::vector<std::string> exchange(const std::string& value);
+
+  // Has the heartbeat thread call `abort` when the generation ends (or calls it now, if it has
+  // ended), to wake a blocked collective. Once this returns, the function it replaced is not
+  // running and won't be called. Pass nullptr before destroying what `abort` uses.
+  void on_interrupt(std::function<void()> abort);
+
+  // Records progress, for a few nanoseconds' work. Throws Interrupted.
+  void mark(Phase phase);
+
+  // Whether acquire() would ask for a snapshot of this step, were it called now.
+  bool snapshot_due(Step step) const;
+
+  // A slot for the state after `step`; `last` forces a snapshot, and all ranks must agree on it.
+  // Never waits for a tier or for the coordinator. The slot may be the very one that holds the
+  // previous step's state, if nothing needs that any more; otherwise the previous state stays
+  // readable until the next acquire(). This may reuse the snapshot before the newest, so call it
+  // only after a collective that every rank entered after its last publish().
+  Draft acquire(Step step, bool last);
+
+  // Makes a filled draft a snapshot, after which it is read-only. Does nothing for a draft without
+  // checksums. At most one draft is open at a time.
+  void publish(const Draft& draft);
+
+  // Reports a completed step. Throws Interrupted.
+  void end_step(Step step, std::optional<double> loss);
+
+  // Reports that training is complete at `step`, which is published or was the start.
+  void finish(Step step);
+
+  // Tells the agent why this process is about to exit. An InputError ends the job with status 2.
+  void fail(const std::exception& error);
+
+ private:
+  class Session;
+  std::unique_ptr<Session> session_;
+};
+
+}  // namespace backstay::rank

@@ -1,0 +1,1 @@
+backstay_test(base_test SOURCES base_test.cc LIBRARIES backstay_base)

@@ -1,0 +1,2 @@
+add_subdirectory(coordinator)
+add_subdirectory(train)
