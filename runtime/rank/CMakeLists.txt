@@ -1,0 +1,6 @@
+find_package(nlohmann_json REQUIRED)
+
+add_library(backstay_rank STATIC channel.cc client.cc heartbeat.cc protocol.cc snapshots.cc)
+target_link_libraries(backstay_rank
+  PUBLIC backstay_ckpt
+  PRIVATE nlohmann_json::nlohmann_json)

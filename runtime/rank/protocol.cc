@@ -1,0 +1,88 @@
+#include "runtime/rank/protocol.h"
+
+#include <nlohmann/json.hpp>
+#include <type_traits>
+
+namespace nlohmann {
+
+template <class Kind>
+struct adl_serializer<backstay::Id<Kind>> {
+  static void to_json(json& out, backstay::Id<Kind> id) { out = id.value; }
+  static void from_json(const json& in, backstay::Id<Kind>& id) { in.get_to(id.value); }
+};
+
+template <class Value>
+struct adl_serializer<std::optional<Value>> {
+  static void to_json(json& out, const std::optional<Value>& value) {
+    out = value ? json(*value) : json();
+  }
+  static void from_json(const json& in, std::optional<Value>& value) {
+    value = in.is_null() ? std::nullopt : std::optional(in.get<Value>());
+  }
+};
+
+}  // namespace nlohmann
+
+namespace backstay::ckpt {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LogicalTensor, name, dtype, shape)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Slice, tensor, box_start, box_shape, first, count, offset)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, slices, bytes, chunk_bytes)
+
+}  // namespace backstay::ckpt
+
+namespace backstay::rank {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, rank, ranks, local_rank, address)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assign, placement)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resume, generation, step, slot, stride, pauses)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Exchanged, values)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Park, layout)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Offer, value)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepDone, step, seconds, snapshot_seconds, loss, kept, settled)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finish, step)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, message, status)
+
+namespace {
+
+using nlohmann::json;
+
+template <std::size_t kIndex = 0>
+Message decode_body(std::size_t index, const json& body) {
+  if constexpr (kIndex == std::variant_size_v<Message>) {
+    throw Error("a rank and its agent are of different versions: message {} is unknown", index);
+  } else {
+    using Body = std::variant_alternative_t<kIndex, Message>;
+    if (index != kIndex) {
+      return decode_body<kIndex + 1>(index, body);
+    }
+    if constexpr (std::is_empty_v<Body>) {
+      return Body{};
+    } else {
+      return body.get<Body>();
+    }
+  }
+}
+
+}  // namespace
+
+std::string encode(const Message& message) {
+  json pair = json::array({message.index(), nullptr});
+  std::visit(
+      [&]<class Body>(const Body& body) {
+        if constexpr (!std::is_empty_v<Body>) {
+          pair[1] = body;
+        }
+      },
+      message);
+  std::string bytes;
+  json::to_msgpack(pair, bytes);
+  return bytes;
+}
+
+Message decode(std::string_view bytes) {
+  const json pair = json::from_msgpack(bytes);
+  return decode_body(pair.at(0).get<std::size_t>(), pair.at(1));
+}
+
+}  // namespace backstay::rank

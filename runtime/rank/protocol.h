@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/error.h"
+#include "base/ids.h"
+#include "ckpt/layout.h"
+#include "runtime/rank/client.h"
+
+// What a rank and its agent say to each other. It is free of gRPC and Protobuf, because the rank's
+// side lives in users' processes.
+namespace backstay::rank {
+
+// The environment variable with the number of a rank's socket to its agent.
+constexpr const char* kSocketVariable = "BACKSTAY_AGENT_FD";
+
+// Memory that a rank writes and its agent watches. It starts as zeros.
+struct Pulse {
+  // Advanced by the heartbeat thread.
+  std::atomic<std::uint64_t> beats;
+  std::atomic<Phase> phase;
+};
+
+// From the agent.
+
+// Comes with the pulse's descriptor.
+struct Assign {
+  Placement placement;
+};
+// Answers one Park. Comes with the descriptors of the slot table and then of every slot.
+struct Resume {
+  Generation generation;
+  Step step;
+  // The slot that holds `step`; nothing at step 0.
+  std::optional<int> slot;
+  // Steps between the memory tier's snapshots. At 0, only held steps are snapshots.
+  std::int64_t stride = 0;
+  // Steps after which the rank waits for Proceed, so that a fault can be injected just there.
+  std::vector<Step> pauses;
+};
+struct Proceed {};
+struct Exchanged {
+  std::vector<std::string> values;
+};
+struct Interrupt {};
+struct Dismiss {};
+
+// From the rank.
+
+// The rank has left its slots alone and waits for Resume. The first one has the layout.
+struct Park {
+  std::optional<ckpt::Layout> layout;
+};
+struct Offer {
+  std::string value;
+};
+struct StepDone {
+  Step step;
+  double seconds = 0;
+  double snapshot_seconds = 0;
+  std::optional<double> loss;
+  // The memory tier's newest snapshot.
+  Step kept;
+  // No step up to this one will be published any more.
+  Step settled;
+};
+struct Finish {
+  Step step;
+};
+struct Failure {
+  std::string message;
+  ExitStatus status = ExitStatus::failed;
+};
+
+using Message = std::variant<Assign, Resume, Proceed, Exchanged, Interrupt, Dismiss, Park, Offer,
+                             StepDone, Finish, Failure>;
+
+std::string encode(const Message& message);
+Message decode(std::string_view bytes);
+
+}  // namespace backstay::rank
