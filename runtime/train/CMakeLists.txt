@@ -1,0 +1,8 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# What the command line needs to know of the trainer, without its kernels.
+add_library(backstay_train_options STATIC flags.cc options.cc parameters.cc resolve.cc text_file.cc)
+target_link_libraries(backstay_train_options
+  PUBLIC backstay_base
+  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)

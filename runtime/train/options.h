@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "base/dtype.h"
+#include "runtime/train/architecture.h"
+
+namespace CLI {
+class App;
+}
+
+namespace backstay::train {
+
+// The training flags. A size of 0 stands for "not given" until resolve() fills it in.
+struct TrainOptions {
+  std::string model = "tiny";
+  Architecture architecture;
+  bool group_query_attention = false;
+
+  std::int64_t micro_batch = 0;
+  std::int64_t global_batch = 0;
+  std::int64_t max_steps = 1000;
+
+  double lr = 1e-3;
+  double weight_decay = 0.1;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.95;
+  double adam_eps = 1e-8;
+  double clip_grad = 1;
+  double init_std = 0.02;
+  std::int64_t seed = 1234;
+
+  bool bf16 = false;
+  bool fp32 = false;
+  std::string device = "cpu";
+
+  std::string data_path;
+  bool mock_data = false;
+
+  // The type of activations and of the weights that products read.
+  DType precision() const { return fp32 ? DType::f32 : DType::bf16; }
+};
+
+// `options` must outlive the parsing.
+void add_training_flags(CLI::App& app, TrainOptions& options);
+
+// Applies the preset and the defaults for a job of `ranks` ranks. Throws InputError for flags or
+// data that can't be trained on. The functions below take resolved options.
+void resolve(TrainOptions& options, int ranks);
+
+std::string to_json(const TrainOptions& options);
+// Throws InputError for text that to_json() did not write.
+TrainOptions from_json(const std::string& text);
+
+// What must match for any resume, by flag name. Data counts by its content, not by its path.
+std::map<std::string, std::string> identity(const TrainOptions& options);
+// The other flags that change the result, by flag name.
+std::map<std::string, std::string> settings(const TrainOptions& options);
+
+// One line for the terminal.
+std::string describe(const TrainOptions& options);
+
+std::int64_t tokens_per_step(const TrainOptions& options);
+
+}  // namespace backstay::train
