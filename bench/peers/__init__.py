@@ -1,0 +1,1 @@
+"""The PyTorch programs that the peers run. Only jobs import these, never the suite."""

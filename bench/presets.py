@@ -1,0 +1,26 @@
+"""The shapes of `backstay train`'s model presets."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    layers: int
+    hidden: int
+    heads: int
+    ffn: int
+    vocabulary: int
+    sequence: int
+    batch: int
+
+    @property
+    def tokens_per_step(self) -> int:
+        return self.batch * self.sequence
+
+
+TINY = Preset("tiny", layers=4, hidden=256, heads=4, ffn=704, vocabulary=256, sequence=128, batch=8)
+SMALL = Preset(
+    "small", layers=12, hidden=768, heads=12, ffn=2048, vocabulary=32000, sequence=256, batch=2
+)
+PRESETS = {preset.name: preset for preset in (TINY, SMALL)}

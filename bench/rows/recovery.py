@@ -1,0 +1,113 @@
+"""R1: the time that a killed rank costs, on two ranks.
+
+After the warm-up, the suite sends SIGKILL to a rank at a random moment within a step. Repeats
+alternate between the ranks. The figure is the time from the kill to the end of the first step after
+the `restored` event, less the median step before the kill. A step is redone if it had completed but
+is newer than the restored one; the step that the kill interrupts is not counted.
+
+Backstay runs with its defaults. The peers train `tiny` with DDP over Gloo and checkpoint on every
+step, with the settings that recover soonest; `small` is reported for Backstay alone.
+"""
+
+import os
+import random
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median
+
+from bench import commands
+from bench.events import Event, named, step_seconds
+from bench.job import ROOT, Command, start
+from bench.presets import SMALL, TINY, Preset
+from bench.results import BACKSTAY, Comparison, Figure, Unit, times_better
+from bench.settings import Settings
+from bench.turns import Outcome, take_turns
+
+RANKS = 2
+WARM_UP_STEPS = {TINY: 10, SMALL: 4}
+TIMED_STEPS = {TINY: 15, SMALL: 5}
+GIVE_UP_SECONDS = 90
+NVRX = "nvidia_resiliency_ext"
+
+
+@dataclass(frozen=True)
+class Recovery:
+    seconds: float
+    redone_steps: int
+
+
+def read_recovery(events: list[Event], killed: float, step_time: float) -> Recovery | None:
+    """Returns nothing until a step has completed after the recovery."""
+    restores = [event for event in named(events, "restored") if event["time"] > killed]
+    if not restores:
+        return None
+    restored = restores[0]
+    steps = named(events, "step")
+    earlier = [step for step in steps if step["time"] <= restored["time"]]
+    later = [step for step in steps if step["time"] > restored["time"]]
+    if not later:
+        return None
+    redone = max(0, earlier[-1]["step"] - restored["step"])
+    return Recovery(later[0]["time"] - killed - step_time, redone)
+
+
+def kill_a_rank(settings: Settings, preset: Preset, command: Command, repeat: int) -> Recovery:
+    with start(command, settings.scratch) as job:
+        job.wait_for_steps(WARM_UP_STEPS[preset] + TIMED_STEPS[preset])
+        step_time = median(step_seconds(job.events, after=WARM_UP_STEPS[preset]).values())
+        pids = {event["rank"]: event["pid"] for event in named(job.events, "rank_started")}
+        time.sleep(random.uniform(0, step_time))
+        killed = time.time()
+        os.kill(pids[(repeat + 1) % RANKS], signal.SIGKILL)
+        return job.wait_for(
+            lambda events: read_recovery(events, killed, step_time), "a recovery", GIVE_UP_SECONDS
+        )
+
+
+def peers(settings: Settings) -> dict[str, Callable[[], Command]]:
+    def launch(module: str, *arguments: str, needs: str = "torch") -> Command:
+        command = commands.peer(settings, module, *arguments, TINY.name, threads=1, needs=needs)
+        return commands.on_loopback(command)
+
+    elastic = [f"--nproc-per-node={RANKS}", "--max-restarts=3", "--monitor-interval=0.01"]
+    script = str(ROOT / "bench/peers/resumable.py")
+    # Forked workers inherit torchrun's import of PyTorch. With this PyTorch, ft_launcher 0.4
+    # crashes when a forked worker dies, so it starts its workers afresh.
+    torchrun = [*elastic, "--start-method=fork", "--run-path", "--shutdown-timeout=0"]
+    torchrun += ["--master-addr=127.0.0.1", script]
+    ft_launcher = [*elastic, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400"]
+    ft_launcher += ["--local-addr=127.0.0.1", "--workers-stop-timeout=0"]
+    ft_launcher += ["--ignore-missing-fault-tol-cfg", script]
+    in_process = ["bench.peers.in_process", f"--ranks={RANKS}"]
+    return {
+        "torchrun": lambda: launch("torch.distributed.run", *torchrun),
+        "NVRx ft_launcher": lambda: launch(
+            f"{NVRX}.fault_tolerance.launcher", *ft_launcher, needs=NVRX
+        ),
+        "NVRx in-process": lambda: launch(*in_process, needs=NVRX),
+        "NVRx in-process, warm": lambda: launch(*in_process, "--warm", needs=NVRX),
+    }
+
+
+def figure(outcome: Outcome[Recovery]) -> Figure:
+    redone = ", ".join(str(recovery.redone_steps) for recovery in outcome.results.values())
+    return outcome.figure(lambda recovery: recovery.seconds, note=f"steps redone: {redone}")
+
+
+def compare(settings: Settings, preset: Preset) -> Comparison:
+    def contender(command: Callable[[], Command]) -> Callable[[int], Recovery]:
+        return lambda repeat: kill_a_rank(settings, preset, command(), repeat)
+
+    jobs = peers(settings) if preset == TINY else {}
+    jobs[BACKSTAY] = lambda: commands.backstay_train(settings, preset, f"--nproc-per-node={RANKS}")
+    contenders = {name: contender(command) for name, command in jobs.items()}
+    outcomes = take_turns(f"R1 {preset.name}", contenders, settings.repeats)
+    *theirs, ours = map(figure, outcomes.values())
+    goals = [times_better("10x", 10, theirs, Unit.SECONDS)] if theirs else []
+    return Comparison(f"{preset.name}: rank killed", Unit.SECONDS, theirs, ours, goals)
+
+
+def measure(settings: Settings) -> list[Comparison]:
+    return [compare(settings, preset) for preset in settings.presets]
