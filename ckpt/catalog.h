@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckpt/manifest.h"
+#include "ckpt/store.h"
+
+// Which checkpoints a store has, and which of them to keep.
+namespace backstay::ckpt {
+
+// A checkpoint's folder. With neither a head nor damage, it is a save that was never committed.
+struct Entry {
+  CheckpointId id;
+  std::optional<ManifestHead> head;
+  // Why its manifest can't be read.
+  std::string damage;
+};
+
+// Oldest first. Throws NewerFormat rather than pass over a checkpoint that it can't read.
+std::vector<Entry> list_checkpoints(Store& store);
+
+struct Retention {
+  // How many of the newest checkpoints on the line stay. At least 1.
+  int keep = 1;
+  // Checkpoints that are being read.
+  std::vector<CheckpointId> in_use;
+};
+
+// What may go now that `committed` is whole job-wide. Nothing newer than it is touched, and
+// checkpoints that are damaged or off the line stay until their step is older than all that is kept.
+std::vector<CheckpointId> choose_pruned(const std::vector<Entry>& entries,
+                                        const ManifestHead& committed, const Retention& retention);
+
+// Removes the manifest, then the pieces, then the folder unless it holds files that aren't ours.
+void remove_checkpoint(Store& store, CheckpointId id);
+
+// Applies choose_pruned() to a store, and returns the checkpoints that it still has.
+std::vector<ManifestHead> prune(Store& store, const ManifestHead& committed,
+                                const Retention& retention);
+
+std::vector<ManifestHead> heads_of(const std::vector<Entry>& entries);
+
+}  // namespace backstay::ckpt

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ckpt/lineage.h"
+
+// The keys of a checkpoint's files. They follow from numbers alone, so no manifest can name a path.
+namespace backstay::ckpt {
+
+constexpr const char* kManifestName = "manifest";
+
+// "step-00000200-g1798761600000001"
+std::string folder_of(CheckpointId id);
+std::optional<CheckpointId> parse_folder(const std::string& name);
+
+std::string manifest_key(CheckpointId id);
+std::string piece_key(CheckpointId id, Rank rank);
+bool is_piece_name(const std::string& name);
+
+}  // namespace backstay::ckpt

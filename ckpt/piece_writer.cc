@@ -1,0 +1,108 @@
+#include <algorithm>
+
+#include "base/checksum.h"
+#include "ckpt/codec.h"
+#include "ckpt/frame.h"
+#include "ckpt/names.h"
+#include "ckpt/piece_file.h"
+#include "ckpt/slot.h"
+#include "ckpt/wire.h"
+
+namespace backstay::ckpt {
+namespace {
+
+// The type that has the most bytes in each chunk, as far as one slice shows.
+std::vector<DType> likely_types(const Layout& layout) {
+  std::vector<DType> types(layout.chunks(), DType::u8);
+  std::vector<std::uint64_t> most_bytes(layout.chunks());
+  for (const Slice& slice : layout.slices) {
+    const std::uint64_t end = slice.offset + slice.bytes();
+    for (std::uint64_t at = slice.offset; at < end;) {
+      const std::size_t chunk = at / layout.chunk_bytes;
+      const std::uint64_t bytes = std::min(end, (chunk + 1) * layout.chunk_bytes) - at;
+      if (bytes > most_bytes[chunk]) {
+        most_bytes[chunk] = bytes;
+        types[chunk] = slice.tensor.dtype;
+      }
+      at += bytes;
+    }
+  }
+  return types;
+}
+
+class PieceWriter {
+ public:
+  PieceWriter(Store& store, PieceSource& source, Compression compression)
+      : source_(source),
+        info_(source.info()),
+        compression_(compression),
+        file_(store.create(piece_key(info_.checkpoint, info_.rank),
+                           compression == Compression::none ? info_.layout->bytes : 0)),
+        index_(to_proto(info_)),
+        types_(likely_types(*info_.layout)) {}
+
+  PieceRecord write(const std::stop_token& stop) {
+    if (const Slot* slot = source_.slot()) {
+      // Checked after it is written, which also shows that the slot didn't change meanwhile.
+      ChunkCheck check(info_, 0, slot->state(), stop);
+      append(0, slot->state(), check.progress());
+      refuse(check.bad());
+    } else {
+      read_in_parts(source_, 0, info_.layout->bytes, stop,
+                    [this](std::size_t first_chunk, Bytes part, const Chunks& bad) {
+                      refuse(bad);
+                      append(first_chunk, part, [](std::size_t) {});
+                    });
+    }
+    std::string trailer = frame(index_.SerializeAsString());
+    trailer += text_of(std::as_bytes(std::span(&written_, 1)));
+    file_->append(bytes_of(trailer), {});
+    file_->finish();
+    return {info_.rank, info_.layout, written_ + trailer.size()};
+  }
+
+ private:
+  void refuse(const Chunks& bad) const {
+    if (!bad.empty()) {
+      throw Error("{}", describe_damage(source_.name(), bad));
+    }
+  }
+
+  void append(std::size_t chunk, Bytes bytes, const Progress& progress) {
+    if (compression_ == Compression::none) {
+      file_->append(bytes, progress);
+      written_ += bytes.size();
+      return;
+    }
+    for (std::size_t done = 0; done < bytes.size(); ++chunk) {
+      const std::size_t size = std::min(info_.layout->chunk_bytes, bytes.size() - done);
+      const Encoded stored = codec_.encode(bytes.subspan(done, size), types_[chunk]);
+      index_.add_encodings(static_cast<proto::Encoding>(stored.encoding));
+      index_.add_stored_sizes(stored.bytes.size());
+      index_.add_stored_checksums(checksum(stored.bytes));
+      file_->append(stored.bytes, {});
+      written_ += stored.bytes.size();
+      done += size;
+      progress(done);
+    }
+  }
+
+  PieceSource& source_;
+  const PieceInfo& info_;
+  Compression compression_;
+  std::unique_ptr<Store::Writer> file_;
+  proto::PieceIndex index_;
+  std::vector<DType> types_;
+  Codec codec_;
+  std::uint64_t written_ = 0;
+};
+
+}  // namespace
+
+PieceRecord write_piece(Store& store, PieceSource& source, Compression compression,
+                        const std::stop_token& stop) {
+  throw_if_stopped(stop);
+  return PieceWriter(store, source, compression).write(stop);
+}
+
+}  // namespace backstay::ckpt
