@@ -1,0 +1,31 @@
+find_package(Gloo REQUIRED)
+find_package(hwy REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+# oneDNN's own CMake package demands OpenCL's headers, which the CPU engine doesn't need.
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+
+add_library(backstay_kernels STATIC
+  device.cc
+  cpu/activations.cc
+  cpu/adamw.cc
+  cpu/arrays.cc
+  cpu/attention.cc
+  cpu/device.cc
+  cpu/embedding.cc
+  cpu/gloo_communicator.cc
+  cpu/gloo_transport.cc
+  cpu/matmul.cc
+  cpu/mesh.cc
+  cpu/parallel.cc
+  cpu/rms_norm.cc)
+target_link_libraries(backstay_kernels
+  PUBLIC backstay_base
+  PRIVATE ${DNNL_LIBRARY} gloo hwy::hwy OpenMP::OpenMP_CXX)
+# Only the multiply-adds that the source spells out are fused, so that every copy of a loop rounds
+# alike.
+target_compile_options(backstay_kernels PRIVATE -ffp-contract=off)
+# The kernels need vectors of a size known at compile time, and SSE isn't worth its build time.
+target_compile_definitions(backstay_kernels PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+set_source_files_properties(cpu/gloo_transport.cc PROPERTIES
+  COMPILE_OPTIONS "-idirafter${CMAKE_CURRENT_SOURCE_DIR}/cpu/fallback")

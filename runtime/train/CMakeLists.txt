@@ -6,3 +6,9 @@ add_library(backstay_train_options STATIC flags.cc options.cc parameters.cc reso
 target_link_libraries(backstay_train_options
   PUBLIC backstay_base
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+add_library(backstay_train STATIC data.cc model.cc shard.cc trainer.cc)
+target_link_libraries(backstay_train PUBLIC backstay_train_options backstay_kernels backstay_ckpt)
+
+add_executable(backstay-trainer main.cc)
+target_link_libraries(backstay-trainer PRIVATE backstay_train backstay_rank)

@@ -59,7 +59,7 @@ std::string narrow(const std::string& text) {
 std::string to_json(const TrainOptions& options) {
   TrainOptions copy = options;
   copy.data_path = widen(copy.data_path);
-  nlohmann::json json;
+  nlohmann::json json = {{"ranks", options.ranks}};
   for (const Flag& flag : flags_of(copy)) {
     std::visit([&](const auto* member) { json[flag.name] = *member; }, flag.value);
   }
@@ -70,6 +70,7 @@ TrainOptions from_json(const std::string& text) {
   TrainOptions options;
   try {
     const auto json = nlohmann::json::parse(text);
+    json.at("ranks").get_to(options.ranks);
     for (const Flag& flag : flags_of(options)) {
       std::visit([&](auto* member) { json.at(flag.name).get_to(*member); }, flag.value);
     }
@@ -83,7 +84,9 @@ TrainOptions from_json(const std::string& text) {
 std::map<std::string, std::string> identity(const TrainOptions& options) {
   auto values = values_with(Flag::Role::identity, options);
   values["--data-path"] =
-      options.mock_data ? "mock data" : fingerprint(map_text_file(options.data_path).bytes());
+      options.mock_data
+          ? "mock data"
+          : fingerprint(map_text_file(options.data_path, options.architecture.sequence).bytes());
   return values;
 }
 

@@ -39,6 +39,9 @@ struct TrainOptions {
   std::string data_path;
   bool mock_data = false;
 
+  // No flag: the number of ranks that resolve() was given.
+  int ranks = 1;
+
   // The type of activations and of the weights that products read.
   DType precision() const { return fp32 ? DType::f32 : DType::bf16; }
 };

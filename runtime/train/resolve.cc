@@ -130,25 +130,6 @@ void check_memory(const TrainOptions& options, int ranks) {
   }
 }
 
-void check_text(const std::string& path, const Architecture& shape) {
-  const Mapping file = map_text_file(path);
-  const Bytes text = file.bytes();
-  if (std::ssize(text) <= shape.sequence) {
-    throw InputError("--data-path: {} is too short: it has {}, and --seq-length {} needs {}", path,
-                     format_count(std::ssize(text), "byte"), shape.sequence, shape.sequence + 1);
-  }
-  if (shape.vocabulary > UINT8_MAX) {
-    return;
-  }
-  const auto outside = std::ranges::find_if(
-      text, [&](std::byte byte) { return std::to_integer<int>(byte) >= shape.vocabulary; });
-  if (outside != text.end()) {
-    throw InputError("--data-path: {} has byte {} at offset {}, outside --vocab-size {}; use 256",
-                     path, std::to_integer<int>(*outside), outside - text.begin(),
-                     shape.vocabulary);
-  }
-}
-
 void resolve_data(TrainOptions& options) {
   if (options.mock_data && !options.data_path.empty()) {
     throw InputError("--data-path and --mock-data exclude each other; give one");
@@ -159,7 +140,8 @@ void resolve_data(TrainOptions& options) {
   if (options.data_path.empty()) {
     throw InputError("there is no data to train on; give --data-path FILE or --mock-data");
   }
-  check_text(options.data_path, options.architecture);
+  const Mapping file = map_text_file(options.data_path, options.architecture.sequence);
+  check_vocabulary(file.bytes(), 0, options.architecture.vocabulary, options.data_path);
   options.data_path = std::filesystem::absolute(options.data_path);
 }
 
@@ -169,6 +151,7 @@ void resolve(TrainOptions& options, int ranks) {
   if (ranks < 1) {
     throw InputError("a job needs at least one rank, not {}", ranks);
   }
+  options.ranks = ranks;
   apply_defaults(options, ranks);
   check_values(options);
   check_division(options, ranks);

@@ -6,10 +6,11 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/units.h"
 
 namespace backstay::train {
 
-Mapping map_text_file(const std::string& path) {
+Mapping map_text_file(const std::string& path, std::int64_t sequence) {
   try {
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
     const Fd file = open_file(path, O_RDONLY | O_NONBLOCK);
@@ -19,12 +20,27 @@ Mapping map_text_file(const std::string& path) {
     if (!std::filesystem::is_regular_file(path)) {
       throw Error("{} is not a regular file; save the text to one", path);
     }
-    if (file_size(file, path) == 0) {
+    const std::int64_t size = file_size(file, path);
+    if (size == 0) {
       throw Error("{} is empty", path);
+    }
+    if (size <= sequence) {
+      throw Error("{} is too short: it has {}, and --seq-length {} needs {}", path,
+                  format_count(size, "byte"), sequence, sequence + 1);
     }
     return Mapping::read_only(file, path);
   } catch (const Error& error) {
     throw InputError("--data-path: {}", error.what());
+  }
+}
+
+void check_vocabulary(Bytes part, std::size_t offset, std::int64_t vocabulary,
+                      const std::string& path) {
+  for (std::size_t index = 0; vocabulary <= UINT8_MAX && index < part.size(); ++index) {
+    if (const int byte = std::to_integer<int>(part[index]); byte >= vocabulary) {
+      throw InputError("--data-path: {} has byte {} at offset {}, outside --vocab-size {}; use 256",
+                       path, byte, offset + index, vocabulary);
+    }
   }
 }
 

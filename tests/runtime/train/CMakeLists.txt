@@ -1,0 +1,9 @@
+find_package(CLI11 REQUIRED)
+
+add_library(backstay_local_job STATIC local_job.cc)
+target_link_libraries(backstay_local_job PUBLIC backstay_train PRIVATE CLI11::CLI11)
+target_compile_options(backstay_local_job PRIVATE -O1)
+
+add_executable(dump_training dump_training.cc)
+target_link_libraries(dump_training PRIVATE backstay_local_job)
+set_target_properties(dump_training PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

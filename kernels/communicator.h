@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/ids.h"
+
+namespace backstay::kernels {
+
+class Stream;
+
+// A peer's connection broke, or the communicator was aborted. Only destroying it is left to do.
+class Disconnected : public Error {
+ public:
+  using Error::Error;
+};
+
+struct Membership {
+  Rank rank;
+  int ranks = 1;
+  // The numeric address at which peers reach this rank. Nothing listens on any other.
+  std::string address;
+};
+
+// Gives every rank's string, in rank order.
+using Exchange = std::function<std::vector<std::string>(const std::string&)>;
+
+// Collectives among a fixed group of ranks, which all make the same calls in the same order.
+// Collectives are work on a stream, over device memory that holds one equal shard for each rank.
+// Nothing times out: a slow peer is waited for until abort(). Failures throw Disconnected.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  // Call once, first. What `exchange` throws passes through.
+  virtual void connect(const Exchange& exchange) = 0;
+
+  // Leaves in this rank's shard that shard's sum over all ranks, added in an order that only the
+  // number of ranks decides. The other shards keep their values.
+  virtual void reduce_scatter(Stream& stream, float* shards, std::int64_t shard_size) = 0;
+
+  // Fills each other shard from the rank that owns it.
+  virtual void all_gather(Stream& stream, void* shards, std::size_t shard_bytes) = 0;
+
+  // Makes blocked and later calls fail at once. The one call that any thread may make at any time.
+  virtual void abort() = 0;
+};
+
+}  // namespace backstay::kernels

@@ -1,0 +1,60 @@
+#include "kernels/cpu/device.h"
+
+#include <cstring>
+
+#include "base/mapping.h"
+#include "kernels/cpu/gloo_communicator.h"
+#include "kernels/cpu/run.h"
+
+namespace backstay::kernels::cpu {
+namespace {
+
+class CpuBuffer final : public Buffer {
+ public:
+  explicit CpuBuffer(std::size_t bytes) : memory_(Mapping::anonymous(bytes)) {
+    fault_in(memory_.bytes());
+  }
+
+  void* data() const override { return memory_.bytes().data(); }
+
+ private:
+  Mapping memory_;
+};
+
+// Work has run by the time its call returns, so there is never anything to wait for.
+class CpuStream final : public Stream {
+ public:
+  void run(const Operator& op) override {
+    std::visit([](const auto& chosen) { cpu::run(chosen); }, op);
+  }
+  void upload(Bytes from, void* to) override { std::memcpy(to, from.data(), from.size()); }
+  void download(const void* from, MutableBytes to) override {
+    std::memcpy(to.data(), from, to.size());
+  }
+  void record(Event& /*event*/) override {}
+  void wait(const Event& /*event*/) override {}
+  void synchronize() override {}
+};
+
+class CpuDevice final : public Device {
+ public:
+  std::unique_ptr<Buffer> allocate(std::size_t bytes) override {
+    return std::make_unique<CpuBuffer>(bytes);
+  }
+  std::unique_ptr<Stream> create_stream() override { return std::make_unique<CpuStream>(); }
+  std::unique_ptr<Event> create_event() override { return std::make_unique<Event>(); }
+  std::unique_ptr<Communicator> create_communicator(const Membership& membership) override {
+    return network_.create_communicator(membership);
+  }
+
+ private:
+  GlooNetwork network_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> create_device() {
+  return std::make_unique<CpuDevice>();
+}
+
+}  // namespace backstay::kernels::cpu

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/device.h"
+
+namespace backstay::kernels::cpu {
+
+// The host's processors, through as many OpenMP threads as the calling thread is set to use.
+// Results don't depend on that number. Its streams run work before they return, and any host
+// memory serves as its memory.
+std::unique_ptr<Device> create_device();
+
+}  // namespace backstay::kernels::cpu

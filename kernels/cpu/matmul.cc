@@ -1,0 +1,175 @@
+#include <algorithm>
+#include <compare>
+#include <map>
+#include <oneapi/dnnl/dnnl.hpp>
+#include <string_view>
+
+#include "base/bytes.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/run.h"
+
+// oneDNN may divide a sum among its threads by their number. So the output is cut into tiles by
+// its shape alone, and each tile is one single-threaded product over the whole depth.
+namespace backstay::kernels::cpu {
+namespace {
+
+// How a matrix lies in memory: `step` elements from row to row, or if it is transposed from
+// column to column.
+struct Form {
+  DType type;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t step;
+  bool transposed = false;
+
+  auto operator<=>(const Form&) const = default;
+  std::int64_t lines() const { return transposed ? columns : rows; }
+  std::int64_t line_length() const { return transposed ? rows : columns; }
+};
+
+struct Matrix {
+  void* data;
+  Form form;
+
+  Array line(std::int64_t index) const { return Array{data, form.type} + index * form.step; }
+};
+
+Matrix dense(Array array, std::int64_t rows, std::int64_t columns, bool transposed) {
+  return {array.data, {array.type, rows, columns, transposed ? rows : columns, transposed}};
+}
+
+Matrix part(Matrix whole, std::int64_t top, std::int64_t rows, std::int64_t left,
+            std::int64_t columns) {
+  whole.data = (whole.form.transposed ? whole.line(left) + top : whole.line(top) + left).data;
+  whole.form.rows = std::min(rows, whole.form.rows - top);
+  whole.form.columns = std::min(columns, whole.form.columns - left);
+  return whole;
+}
+
+void copy_matrix(const Matrix& from, const Matrix& to) {
+  for (std::int64_t line = 0; line < from.form.lines(); ++line) {
+    copy(from.line(line), to.line(line), from.form.line_length());
+  }
+}
+
+const dnnl::engine& engine() {
+  static const dnnl::engine instance(dnnl::engine::kind::cpu, 0);
+  return instance;
+}
+
+dnnl::memory::desc describe(const Form& form) {
+  using Type = dnnl::memory::data_type;
+  using Dims = dnnl::memory::dims;
+  return {{form.rows, form.columns},
+          form.type == DType::bf16 ? Type::bf16 : Type::f32,
+          form.transposed ? Dims{1, form.step} : Dims{form.step, 1}};
+}
+
+struct Problem {
+  Form left;
+  Form right;
+  Form out;
+  bool accumulate = false;
+
+  auto operator<=>(const Problem&) const = default;
+};
+
+// Empty if oneDNN has no such product.
+dnnl::matmul::primitive_desc plan(const Problem& problem, bool allow_empty) {
+  dnnl::primitive_attr attributes;
+  if (problem.accumulate) {
+    dnnl::post_ops after;
+    after.append_sum();
+    attributes.set_post_ops(after);
+  }
+  return {{describe(problem.left), describe(problem.right), describe(problem.out)},
+          attributes,
+          engine(),
+          allow_empty};
+}
+
+bool has_fast_bf16() {
+  static const bool answer = [] {
+    const Form square = {DType::bf16, 64, 64, 64};
+    const auto found = plan({square, square, square}, true);
+    return found && !std::string_view(found.impl_info_str()).starts_with("ref");
+  }();
+  return answer;
+}
+
+class Primitive {
+ public:
+  explicit Primitive(const Problem& problem) : matmul_(plan(problem, false)) {
+    arguments_[DNNL_ARG_SRC] = {describe(problem.left), engine(), nullptr};
+    arguments_[DNNL_ARG_WEIGHTS] = {describe(problem.right), engine(), nullptr};
+    arguments_[DNNL_ARG_DST] = {describe(problem.out), engine(), nullptr};
+  }
+
+  void run(void* left, void* right, void* out) {
+    arguments_[DNNL_ARG_SRC].set_data_handle(left);
+    arguments_[DNNL_ARG_WEIGHTS].set_data_handle(right);
+    arguments_[DNNL_ARG_DST].set_data_handle(out);
+    matmul_.execute(stream_, arguments_);
+    stream_.wait();
+  }
+
+ private:
+  dnnl::matmul matmul_;
+  dnnl::stream stream_{engine()};
+  std::unordered_map<int, dnnl::memory> arguments_;
+};
+
+void multiply(const Matrix& left, const Matrix& right, const Matrix& out, bool accumulate) {
+  // A primitive's working memory belongs to the thread that made it.
+  thread_local std::map<Problem, Primitive> primitives;
+  const Problem problem = {left.form, right.form, out.form, accumulate};
+  primitives.try_emplace(problem, problem).first->second.run(left.data, right.data, out.data);
+}
+
+// For processors with no bf16 product. Products of bf16 numbers are exact in fp32.
+void multiply_widened(const Matrix& left, const Matrix& right, const Matrix& out, bool accumulate) {
+  const auto size = [](const Matrix& matrix) { return matrix.form.rows * matrix.form.columns; };
+  float* next = scratch(size(left) + size(right) + size(out));
+  const auto widen = [&](const Matrix& narrow, bool filled) {
+    const Matrix wide =
+        dense({next}, narrow.form.rows, narrow.form.columns, narrow.form.transposed);
+    next += size(narrow);
+    if (filled) {
+      copy_matrix(narrow, wide);
+    }
+    return wide;
+  };
+  const Matrix wide_left = widen(left, true);
+  const Matrix wide_right = widen(right, true);
+  const Matrix wide_out = widen(out, accumulate);
+  multiply(wide_left, wide_right, wide_out, accumulate);
+  copy_matrix(wide_out, out);
+}
+
+// Divides `length` into an even number of nearly equal tiles of at most `most`, or leaves it whole.
+std::int64_t tile_length(std::int64_t length, std::int64_t most) {
+  const std::int64_t tiles = length <= most ? 1 : round_up(divide_up(length, most), 2);
+  return round_up(divide_up(length, tiles), 32);
+}
+
+}  // namespace
+
+void run(const Matmul& op) {
+  const Matrix left = dense(op.left, op.rows, op.depth, op.left_transposed);
+  const Matrix right = dense(op.right, op.depth, op.columns, op.right_transposed);
+  const Matrix out = dense(op.out, op.rows, op.columns, false);
+  const auto product =
+      op.left.type == DType::bf16 && !has_fast_bf16() ? multiply_widened : multiply;
+
+  const std::int64_t columns = tile_length(op.columns, 512);
+  const std::int64_t across = divide_up(op.columns, columns);
+  const std::int64_t rows = tile_length(op.rows, across > 1 ? 512 : op.rows > 256 ? 256 : 128);
+  parallel_for(divide_up(op.rows, rows) * across, [&](std::int64_t tile) {
+    const std::int64_t top = tile / across * rows;
+    const std::int64_t first = tile % across * columns;
+    product(part(left, top, rows, 0, op.depth), part(right, 0, op.depth, first, columns),
+            part(out, top, rows, first, columns), op.accumulate);
+  });
+}
+
+}  // namespace backstay::kernels::cpu

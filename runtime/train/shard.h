@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/ids.h"
+#include "ckpt/layout.h"
+#include "runtime/train/parameters.h"
+
+namespace backstay::train {
+
+// The run of the flat parameter array whose optimizer state one rank keeps. All ranks' shards have
+// one size, a whole number of checksummed chunks, so the last reach past the parameters' end.
+class Shard {
+ public:
+  // The part of a parameter that lies in the shard.
+  struct Overlap {
+    const Parameter& parameter;
+    std::int64_t first_in_parameter = 0;
+    std::int64_t first_in_shard = 0;
+    std::int64_t count = 0;
+  };
+
+  // `map` must outlive it.
+  Shard(const ParameterMap& map, Rank rank, int ranks);
+
+  std::int64_t first() const { return first_; }
+  std::int64_t size() const { return chunks_ * chunk_size_; }
+  std::int64_t chunks() const { return chunks_; }
+  std::int64_t chunk_size() const { return chunk_size_; }
+  std::vector<Overlap> overlaps() const;
+
+  // The rank's piece of a checkpoint: its master weights, first moments and second moments.
+  ckpt::Layout layout() const;
+
+ private:
+  const ParameterMap& map_;
+  std::int64_t chunks_;
+  std::int64_t chunk_size_;
+  std::int64_t first_;
+};
+
+}  // namespace backstay::train

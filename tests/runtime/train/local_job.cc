@@ -1,0 +1,92 @@
+#include "tests/runtime/train/local_job.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cstring>
+#include <mutex>
+
+#include "base/checksum.h"
+#include "base/mapping.h"
+#include "runtime/train/trainer.h"
+#include "tests/kernels/thread_ranks.h"
+
+namespace backstay::train {
+namespace {
+
+// Copies a piece's slices into whole tensors.
+void gather(const ckpt::Layout& layout, Bytes piece, Tensors& tensors) {
+  for (const ckpt::Slice& slice : layout.slices) {
+    if (slice.offset < piece.size()) {
+      std::vector<float>& tensor = tensors[slice.tensor.name];
+      tensor.resize(ckpt::element_count(slice.tensor.shape));
+      std::memcpy(&tensor[slice.first], &piece[slice.offset], slice.bytes());
+    }
+  }
+}
+
+void verify(const ckpt::Layout& layout, const rank::Draft& draft) {
+  for (std::size_t chunk = 0; chunk < draft.checksums.size(); ++chunk) {
+    if (checksum(draft.state.subspan(chunk * layout.chunk_bytes, layout.chunk_bytes)) !=
+        draft.checksums[chunk]) {
+      throw Error("chunk {} has the wrong checksum at step {}", chunk, draft.step.value);
+    }
+  }
+  std::string padding(text_of(draft.state));
+  for (const ckpt::Slice& slice : layout.slices) {
+    std::memset(&padding[slice.offset], 0, slice.bytes());
+  }
+  if (padding.find_first_not_of('\0') != std::string::npos) {
+    throw Error("the padding is not zero at step {}", draft.step.value);
+  }
+}
+
+}  // namespace
+
+TrainOptions parse_flags(const std::string& flags, int ranks) {
+  TrainOptions options;
+  CLI::App app;
+  add_training_flags(app, options);
+  try {
+    app.parse(flags);
+  } catch (const CLI::ParseError& error) {
+    throw InputError("{}", error.what());
+  }
+  resolve(options, ranks);
+  return options;
+}
+
+std::vector<StepRecord> run_local_job(const TrainOptions& options, const Conditions& conditions) {
+  std::vector<StepRecord> records(options.max_steps);
+  std::mutex mutex;
+  const auto train = [&](Rank rank, kernels::Device& device, kernels::Communicator& peers) {
+    std::optional<Trainer> trainer(std::in_place, options, device);
+    const ckpt::Layout layout = trainer->place(rank);
+    ckpt::validate(layout);
+    const std::array slots = {Mapping::anonymous(layout.bytes), Mapping::anonymous(layout.bytes)};
+    std::vector<std::uint32_t> checksums(conditions.in_place ? 0 : layout.chunks());
+    trainer->resume({});
+    for (int step = 1; step <= options.max_steps; ++step) {
+      const double loss = trainer->compute(Step(step), peers, [](rank::Phase) {});
+      const std::vector<float> gradients = trainer->gradient_shard();
+      const rank::Draft draft = {Step(step), slots[conditions.in_place ? 0 : step % 2].bytes(),
+                                 checksums};
+      trainer->update(draft);
+      verify(layout, draft);
+      if (step == conditions.replace_after) {
+        trainer.emplace(options, device).place(rank);
+        trainer->resume(draft.state);
+      }
+      const std::lock_guard lock(mutex);
+      StepRecord& record = records[step - 1];
+      record.loss = loss;
+      // Gradients lie as the master weights do, which come first in a piece.
+      gather(layout, std::as_bytes(std::span(gradients)), record.gradients);
+      gather(layout, draft.state, record.state);
+    }
+  };
+  kernels::run_thread_ranks(options.device, options.ranks, train);
+  return records;
+}
+
+}  // namespace backstay::train

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/train/options.h"
+
+namespace backstay::train {
+
+// Resolved options for a command line of training flags.
+TrainOptions parse_flags(const std::string& flags, int ranks = 1);
+
+// Whole logical tensors, by name.
+using Tensors = std::map<std::string, std::vector<float>>;
+
+struct StepRecord {
+  double loss = 0;
+  // Under the names of their parameters.
+  Tensors gradients;
+  // Master weights and moments after the step.
+  Tensors state;
+};
+
+// How a job's ranks treat their slots. None of it may change the result.
+struct Conditions {
+  bool in_place = false;
+  // After this step, each rank's trainer is replaced by a new one that resumes from the slot.
+  int replace_after = 0;
+};
+
+// Trains to options.max_steps, with a thread for each rank and no agent. Throws what a rank threw,
+// or if a snapshot's checksums or padding are wrong.
+std::vector<StepRecord> run_local_job(const TrainOptions& options,
+                                      const Conditions& conditions = {});
+
+}  // namespace backstay::train
