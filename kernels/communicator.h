@@ -45,7 +45,7 @@ class Communicator {
   // Fills each other shard from the rank that owns it.
   virtual void all_gather(Stream& stream, void* shards, std::size_t shard_bytes) = 0;
 
-  // Makes blocked and later calls fail at once. The one call that any thread may make at any time.
+  // Ends every wait for a peer, now or later. The one call that any thread may make at any time.
   virtual void abort() = 0;
 };
 

@@ -6,6 +6,7 @@
 //   fused(a, b, c) for a * b + c; exp, log, cos and sqrt of a Real
 //   shift_right(Word, int), rotate_left(Word, int)
 //   BACKSTAY_ELEMENT, the attributes of these functions (such as __device__ inline)
+//   BACKSTAY_UNROLL, the pragma that unrolls a short loop
 
 struct RealPair {
   Real first;
@@ -63,7 +64,9 @@ BACKSTAY_ELEMENT Real normal(std::uint64_t key, Word low, Word high) {
   const std::uint32_t keys[] = {key_low, key_high, 0x1bd11bda ^ key_low ^ key_high};
   low = low + word(key_low);
   high = high + word(key_high);
+  BACKSTAY_UNROLL
   for (int injection = 1; injection <= 5; ++injection) {
+    BACKSTAY_UNROLL
     for (int round = 4 * injection - 4; round < 4 * injection; ++round) {
       low = low + high;
       high = rotate_left(high, kRotations[round % 8]) ^ low;

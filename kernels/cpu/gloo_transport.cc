@@ -12,7 +12,7 @@ namespace {
 namespace tcp = gloo::transport::tcp;
 
 // Gloo's own pair is unfit for a peer that dies. Its connect can't be woken. An error on its
-// thread ends the process. It forgets a receive that was cut off half way. And closing it waits
+// thread ends the process. It forgets a transfer that was cut off half way. And closing it waits
 // for a 10 ms tick of that thread, under locks that the thread may need. So this one borrows a
 // socket, and leaves it to the thread alone to stop watching it.
 class BorrowingPair final : public tcp::Pair {
@@ -42,13 +42,13 @@ class BorrowingPair final : public tcp::Pair {
       }
     } catch (const std::exception&) {
       lost = true;
-      signalException(std::current_exception());
+      hang_up();
     }
     if (state_ != CLOSED) {
       return;
     }
     // A peer that has finished closes between messages, which must not disturb other transfers.
-    if (lost || rx_.nread > 0) {
+    if (lost || rx_.nread > 0 || !tx_.empty()) {
       on_lost_();
     }
     device_->unregisterDescriptor(std::exchange(fd_, -1), this);

@@ -45,8 +45,21 @@ HWY_INLINE Real fused(Real left, Real right, Real addend) {
   return hn::MulAdd(left, right, addend);
 }
 
-HWY_INLINE Real exp(Real x) {
-  return hn::Exp(kReals, hn::Min(x, real(88)));
+// 2^n * e^r, with r within ln(2) / 2 of zero, in fewer instructions than Highway's. It is
+// 0 below -87.7, and stops growing at 88.
+HWY_INLINE Real exp(Real unbounded) {
+  const Real x = hn::Max(real(-88), hn::Min(real(88), unbounded));
+  // Adding this rounds to an integer, and leaves n's biased exponent in the low bits.
+  const Real rounder = real(0x1.8p23F + 127);
+  const Real shifted = fused(x, real(1.44269504F), rounder);
+  const Real n = shifted - rounder;
+  const Real r = fused(n, real(2.12194440e-4F), fused(n, real(-0.693359375F), x));
+  Real series = fused(r, real(1.0F / 720), real(1.0F / 120));
+  series = fused(series, r, real(1.0F / 24));
+  series = fused(series, r, real(1.0F / 6));
+  series = fused(series, r, real(0.5F));
+  series = fused(fused(series, r, real(1)), r, real(1));
+  return series * hn::BitCast(kReals, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
 }
 
 HWY_INLINE Real log(Real x) {
@@ -70,8 +83,10 @@ HWY_INLINE Word rotate_left(Word value, int bits) {
 }
 
 #define BACKSTAY_ELEMENT HWY_INLINE
+#define BACKSTAY_UNROLL _Pragma("GCC unroll 8")
 #include "kernels/element_math-inl.h"
 #undef BACKSTAY_ELEMENT
+#undef BACKSTAY_UNROLL
 
 HWY_INLINE float sum_of(Real lanes) {
   return hn::GetLane(hn::SumOfLanes(kReals, lanes));

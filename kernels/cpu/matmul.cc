@@ -152,6 +152,22 @@ std::int64_t tile_length(std::int64_t length, std::int64_t most) {
   return round_up(divide_up(length, tiles), 32);
 }
 
+struct Tile {
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+// oneDNN repacks both operands for each tile, which favours large square tiles. But its fastest
+// kernel takes only dense operands, so whole rows win while the right operand stays in the cache.
+Tile tile_of(const Matmul& op) {
+  constexpr std::int64_t kSide = 512;
+  const bool cached = op.columns * op.depth * size_of(op.right.type) <= kMiB;
+  if (op.columns <= kSide || (cached && !op.left_transposed)) {
+    return {tile_length(op.rows, op.rows > kSide / 2 ? kSide / 2 : kSide / 4), op.columns};
+  }
+  return {tile_length(op.rows, kSide), tile_length(op.columns, kSide)};
+}
+
 }  // namespace
 
 void run(const Matmul& op) {
@@ -161,14 +177,13 @@ void run(const Matmul& op) {
   const auto product =
       op.left.type == DType::bf16 && !has_fast_bf16() ? multiply_widened : multiply;
 
-  const std::int64_t columns = tile_length(op.columns, 512);
-  const std::int64_t across = divide_up(op.columns, columns);
-  const std::int64_t rows = tile_length(op.rows, across > 1 ? 512 : op.rows > 256 ? 256 : 128);
-  parallel_for(divide_up(op.rows, rows) * across, [&](std::int64_t tile) {
-    const std::int64_t top = tile / across * rows;
-    const std::int64_t first = tile % across * columns;
-    product(part(left, top, rows, 0, op.depth), part(right, 0, op.depth, first, columns),
-            part(out, top, rows, first, columns), op.accumulate);
+  const Tile size = tile_of(op);
+  const std::int64_t across = divide_up(op.columns, size.columns);
+  parallel_for(divide_up(op.rows, size.rows) * across, [&](std::int64_t tile) {
+    const std::int64_t top = tile / across * size.rows;
+    const std::int64_t first = tile % across * size.columns;
+    product(part(left, top, size.rows, 0, op.depth), part(right, 0, op.depth, first, size.columns),
+            part(out, top, size.rows, first, size.columns), op.accumulate);
   });
 }
 

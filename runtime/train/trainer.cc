@@ -186,7 +186,7 @@ kernels::AdamFactors Trainer::adam_factors(Step step) const {
   factors.step_size = options_.lr / (1 - std::pow(beta1, step.value));
   factors.root_scale = 1 / std::sqrt(1 - std::pow(beta2, step.value));
   factors.epsilon = options_.adam_eps;
-  factors.retained = 1 - options_.lr * options_.weight_decay;
+  factors.retained = std::max(0.0, 1 - options_.lr * options_.weight_decay);
   return factors;
 }
 

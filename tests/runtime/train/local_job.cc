@@ -1,5 +1,7 @@
 #include "tests/runtime/train/local_job.h"
 
+#include <omp.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -60,6 +62,7 @@ std::vector<StepRecord> run_local_job(const TrainOptions& options, const Conditi
   std::vector<StepRecord> records(options.max_steps);
   std::mutex mutex;
   const auto train = [&](Rank rank, kernels::Device& device, kernels::Communicator& peers) {
+    omp_set_num_threads(conditions.threads);
     std::optional<Trainer> trainer(std::in_place, options, device);
     const ckpt::Layout layout = trainer->place(rank);
     ckpt::validate(layout);

@@ -22,8 +22,9 @@ struct StepRecord {
   Tensors state;
 };
 
-// How a job's ranks treat their slots. None of it may change the result.
+// How a job's ranks run. None of it may change the result.
 struct Conditions {
+  int threads = 1;
   bool in_place = false;
   // After this step, each rank's trainer is replaced by a new one that resumes from the slot.
   int replace_after = 0;

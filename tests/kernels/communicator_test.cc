@@ -1,0 +1,270 @@
+#include <gtest/gtest.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <latch>
+
+#include "base/fd.h"
+#include "tests/kernels/thread_ranks.h"
+
+namespace backstay::kernels {
+namespace {
+
+using namespace std::chrono_literals;
+
+class CollectiveTest : public testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Devices, CollectiveTest, testing::ValuesIn(present_devices()));
+
+TEST_P(CollectiveTest, EveryRankEndsWithTheSumOfAll) {
+  const std::pair<int, std::int64_t> cases[] = {{1, 5}, {2, 1}, {2, 1'400'003}, {5, 300'001}};
+  for (const auto& sizes : cases) {
+    const int ranks = sizes.first;
+    const std::int64_t shard = sizes.second;
+    run_thread_ranks(GetParam(), ranks, [&](Rank rank, Device& device, Communicator& peers) {
+      std::vector<float> values(ranks * shard);
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        values[i] = i % 1009 << rank.value;
+      }
+      const auto stream = device.create_stream();
+      const auto buffer = device.allocate(values.size() * sizeof(float));
+      stream->upload(std::as_bytes(std::span(values)), buffer->data());
+      peers.reduce_scatter(*stream, static_cast<float*>(buffer->data()), shard);
+      peers.all_gather(*stream, buffer->data(), shard * sizeof(float));
+      stream->download(buffer->data(), std::as_writable_bytes(std::span(values)));
+      stream->synchronize();
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        ASSERT_EQ(values[i], i % 1009 * ((1 << ranks) - 1)) << "at " << i << " of " << ranks;
+      }
+    });
+  }
+}
+
+// One rank on the CPU, running collectives until they fail.
+struct Member {
+  static constexpr std::int64_t kShard = 600'000;
+
+  Member(Device& device, int rank, int ranks)
+      : stream(device.create_stream()),
+        buffer(device.allocate(ranks * kShard * sizeof(float))),
+        peers(device.create_communicator({Rank(rank), ranks, "127.0.0.1"})) {}
+
+  void step() const {
+    peers->reduce_scatter(*stream, static_cast<float*>(buffer->data()), kShard);
+    peers->all_gather(*stream, buffer->data(), kShard * sizeof(float));
+  }
+
+  void step_until_disconnected() const {
+    try {
+      for (;;) {
+        step();
+      }
+    } catch (const Disconnected&) {
+    }
+  }
+
+  std::unique_ptr<Stream> stream;
+  std::unique_ptr<Buffer> buffer;
+  std::unique_ptr<Communicator> peers;
+};
+
+// Ranks 1 and up as child processes, each of which exits with 0 once it is disconnected.
+class Children {
+ public:
+  explicit Children(int ranks) : ranks_(ranks) {
+    for (int rank = 1; rank < ranks; ++rank) {
+      int ends[2];
+      checked(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), "open", "a socket pair");
+      lines_.emplace_back(ends[0]);
+      const Fd theirs(ends[1]);
+      pids_.push_back(checked(fork(), "fork", "a rank"));
+      if (pids_.back() == 0) {
+        live(rank, theirs);
+      }
+    }
+  }
+
+  ~Children() {
+    for (const pid_t pid : pids_) {
+      if (pid != 0) {
+        kill(pid, SIGKILL);
+        waitpid(pid, nullptr, 0);
+      }
+    }
+  }
+
+  // Rank 0's side of the exchange. The children go on only after deal().
+  std::vector<std::string> collect(const std::string& card) {
+    cards_ = {card};
+    for (const Fd& line : lines_) {
+      cards_.push_back(receive(line));
+    }
+    return cards_;
+  }
+
+  void deal() {
+    for (const Fd& line : lines_) {
+      for (const std::string& card : cards_) {
+        write_all(line, bytes_of(card), "a card");
+      }
+    }
+  }
+
+  void connect(Communicator& peers) {
+    peers.connect([&](const std::string& card) {
+      collect(card);
+      deal();
+      return cards_;
+    });
+  }
+
+  void signal(int rank, int number) { kill(pids_[rank - 1], number); }
+
+  void stop(int rank) {
+    signal(rank, SIGSTOP);
+    waitpid(pids_[rank - 1], nullptr, WUNTRACED);
+  }
+
+  int wait_status(int rank) {
+    int status = -1;
+    waitpid(std::exchange(pids_[rank - 1], 0), &status, 0);
+    return status;
+  }
+
+ private:
+  static std::string receive(const Fd& line) {
+    char text[256];
+    return {text, static_cast<std::size_t>(
+                      checked(read(line.get(), text, sizeof text), "read", "a card"))};
+  }
+
+  [[noreturn]] void live(int rank, const Fd& line) const noexcept {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    {
+      const auto device = open_device("cpu");
+      const Member member(*device, rank, ranks_);
+      try {
+        member.peers->connect([&](const std::string& card) {
+          write_all(line, bytes_of(card), "a card");
+          std::vector<std::string> cards(ranks_);
+          std::ranges::generate(cards, [&] { return receive(line); });
+          return cards;
+        });
+        member.step_until_disconnected();
+      } catch (const Disconnected&) {
+      }
+    }
+    _exit(0);
+  }
+
+  int ranks_;
+  std::vector<pid_t> pids_;
+  std::vector<Fd> lines_;
+  std::vector<std::string> cards_;
+};
+
+TEST(GlooTest, AKilledRankDisconnectsAllOthersWhereverItWas) {
+  for (int trial = 0; trial < 24; ++trial) {
+    Children children(4);
+    const auto device = open_device("cpu");
+    const Member member(*device, 0, 4);
+    children.connect(*member.peers);
+    member.step();
+    auto stepping = std::async(std::launch::async, [&] { member.step_until_disconnected(); });
+    // The delay moves the kill through the collectives.
+    EXPECT_EQ(stepping.wait_for(trial * 500us), std::future_status::timeout);
+    children.signal(2, SIGKILL);
+    stepping.get();
+    EXPECT_EQ(children.wait_status(1), 0);
+    EXPECT_EQ(children.wait_status(3), 0);
+  }
+}
+
+TEST(GlooTest, AStoppedRankIsWaitedForUntilAbort) {
+  Children children(3);
+  const auto device = open_device("cpu");
+  const Member member(*device, 0, 3);
+  children.connect(*member.peers);
+  member.step();
+  children.stop(1);
+  auto stepping = std::async(std::launch::async, [&] { member.step_until_disconnected(); });
+  EXPECT_EQ(stepping.wait_for(200ms), std::future_status::timeout);
+  member.peers->abort();
+  stepping.get();
+  EXPECT_THROW(member.step(), Disconnected);
+  children.signal(1, SIGCONT);
+  EXPECT_EQ(children.wait_status(1), 0);
+  EXPECT_EQ(children.wait_status(2), 0);
+}
+
+TEST(GlooTest, AbortWakesAConnectThatWaitsForAStoppedRank) {
+  Children children(2);
+  const auto device = open_device("cpu");
+  const Member member(*device, 0, 2);
+  std::latch exchanged(1);
+  auto connecting = std::async(std::launch::async, [&] {
+    member.peers->connect([&](const std::string& card) {
+      auto cards = children.collect(card);
+      children.stop(1);
+      children.deal();
+      exchanged.count_down();
+      return cards;
+    });
+  });
+  exchanged.wait();
+  EXPECT_EQ(connecting.wait_for(50ms), std::future_status::timeout);
+  member.peers->abort();
+  EXPECT_THROW(connecting.get(), Disconnected);
+  // Now its listener is gone, which refuses the other rank.
+  children.signal(1, SIGCONT);
+  EXPECT_EQ(children.wait_status(1), 0);
+}
+
+std::ptrdiff_t count_entries(const char* folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+TEST(GlooTest, OneRankOpensNoSocketAndExchangesNothing) {
+  const auto device = open_device("cpu");
+  const Member member(*device, 0, 1);
+  const auto descriptors = count_entries("/proc/self/fd");
+  member.peers->connect(nullptr);
+  member.step();
+  EXPECT_EQ(count_entries("/proc/self/fd"), descriptors);
+}
+
+TEST(GlooTest, GenerationsLeakNothing) {
+  constexpr int kRanks = 3;
+  std::vector<std::string> cards(kRanks);
+  std::barrier together(kRanks);
+  std::vector<std::pair<std::ptrdiff_t, std::ptrdiff_t>> counts;
+  run_thread_ranks("cpu", kRanks, [&](Rank rank, Device& device, Communicator& /*first*/) {
+    const auto stream = device.create_stream();
+    for (int generation = 0; generation < 300; ++generation) {
+      auto peers = device.create_communicator({rank, kRanks, "127.0.0.1"});
+      peers->connect([&](const std::string& card) {
+        cards[rank.value] = card;
+        together.arrive_and_wait();
+        return cards;
+      });
+      std::vector<int> seen(kRanks);
+      seen[rank.value] = generation;
+      peers->all_gather(*stream, seen.data(), sizeof(int));
+      EXPECT_EQ(seen, std::vector(kRanks, generation));
+      peers.reset();
+      together.arrive_and_wait();
+      if (rank == Rank(0)) {
+        counts.emplace_back(count_entries("/proc/self/fd"), count_entries("/proc/self/task"));
+      }
+      together.arrive_and_wait();
+    }
+  });
+  EXPECT_EQ(counts.front(), counts.back());
+}
+
+}  // namespace
+}  // namespace backstay::kernels

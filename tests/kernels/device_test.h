@@ -1,0 +1,142 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <random>
+#include <tuple>
+#include <vector>
+
+#include "kernels/device.h"
+
+namespace backstay {
+
+inline void PrintTo(DType type, std::ostream* out) {
+  *out << name_of(type);
+}
+
+}  // namespace backstay
+
+namespace backstay::kernels {
+
+using Values = std::vector<double>;
+
+// Rounds to nearest even by arithmetic, unlike the kernels' work on bits.
+inline double rounded(double value, DType type) {
+  if (type == DType::f32) {
+    return static_cast<float>(value);
+  }
+  int exponent = 0;
+  const double fraction = std::frexp(value, &exponent);
+  return std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+}
+
+// A device's stream, and arrays that reach the host only through it.
+class Bench {
+ public:
+  explicit Bench(const std::string& name) : device_(open_device(name)) {}
+
+  void run(const Operator& op) { stream_->run(op); }
+
+  // Followed by a guard that check_guards() looks at.
+  template <class Element>
+  Element* put(const std::vector<Element>& values) {
+    std::string bytes(text_of(std::as_bytes(std::span(values))));
+    bytes += kGuard;
+    auto* data = static_cast<char*>(buffers_.emplace_back(device_->allocate(bytes.size()))->data());
+    stream_->upload(bytes_of(bytes), data);
+    stream_->synchronize();
+    guards_.push_back(data + bytes.size() - kGuard.size());
+    return reinterpret_cast<Element*>(data);
+  }
+
+  template <class Element>
+  std::vector<Element> get(const Element* data, std::size_t count) {
+    std::vector<Element> values(count);
+    stream_->download(data, std::as_writable_bytes(std::span(values)));
+    stream_->synchronize();
+    return values;
+  }
+
+  Array put(const Values& values, DType type) {
+    if (type == DType::f32) {
+      return {put(std::vector<float>(values.begin(), values.end())), type};
+    }
+    std::vector<std::uint16_t> halves(values.size());
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      halves[i] = std::bit_cast<std::uint32_t>(static_cast<float>(rounded(values[i], type))) >> 16;
+    }
+    return {put(halves), type};
+  }
+
+  Values get(Array array, std::size_t count) {
+    if (array.type == DType::f32) {
+      const auto floats = get(static_cast<const float*>(array.data), count);
+      return {floats.begin(), floats.end()};
+    }
+    Values values;
+    for (const std::uint32_t half : get(static_cast<const std::uint16_t*>(array.data), count)) {
+      values.push_back(std::bit_cast<float>(half << 16));
+    }
+    return values;
+  }
+
+  void check_guards() {
+    for (const char* guard : guards_) {
+      const std::vector<char> found = get(guard, kGuard.size());
+      EXPECT_EQ(std::string(found.begin(), found.end()), kGuard) << "written past an array's end";
+    }
+  }
+
+ private:
+  static constexpr std::string_view kGuard = "nothing may write here";
+
+  std::unique_ptr<Device> device_;
+  std::unique_ptr<Stream> stream_ = device_->create_stream();
+  std::vector<std::unique_ptr<Buffer>> buffers_;
+  std::vector<const char*> guards_;
+};
+
+// Runs on every device present, in each precision.
+class OperatorTest : public testing::TestWithParam<std::tuple<std::string, DType>>, public Bench {
+ protected:
+  OperatorTest() : Bench(std::get<0>(GetParam())) {}
+  void TearDown() override { check_guards(); }
+
+  // Normal numbers that the type holds exactly, from a fixed seed.
+  Values random(std::size_t count, double deviation = 1) {
+    std::normal_distribution normal(0.0, deviation);
+    Values values(count);
+    for (double& value : values) {
+      value = rounded(normal(generator_), type);
+    }
+    return values;
+  }
+
+  // An output that shows any element left unwritten.
+  Array blank(std::size_t count, DType of) { return put(Values(count, NAN), of); }
+  float* blank_floats(std::size_t count) { return put(std::vector<float>(count, NAN)); }
+
+  // Allows for one rounding to the array's type, and for fp32 error on the scale of all values.
+  void expect_close(Array actual, const Values& expected, double slack = 1e-5) {
+    double squares = 0;
+    for (const double value : expected) {
+      squares += value * value;
+    }
+    const double floor = slack * (std::sqrt(squares / expected.size()) + 0.01);
+    const double rounding = actual.type == DType::bf16 ? 0x1p-8 : 0x1p-20;
+    const Values found = get(actual, expected.size());
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      ASSERT_NEAR(found[i], expected[i], floor + rounding * std::abs(expected[i])) << "at " << i;
+    }
+  }
+
+  const DType type = std::get<1>(GetParam());
+
+ private:
+  std::mt19937_64 generator_{1};
+};
+
+}  // namespace backstay::kernels
