@@ -6,7 +6,7 @@ pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 add_library(backstay_ckpt STATIC
   catalog.cc codec.cc digest.cc disk_queue.cc frame.cc layout.cc lineage.cc load.cc manifest.cc
   names.cc piece.cc piece_reader.cc piece_writer.cc posix_store.cc reshard.cc secret.cc slot.cc
-  slot_set.cc slot_table.cc store.cc tensor_reader.cc transfer.cc wire.cc)
+  slot_set.cc slot_table.cc store.cc tensor_reader.cc transfer.cc verify.cc wire.cc)
 target_link_libraries(backstay_ckpt
   PUBLIC backstay_base
   PRIVATE backstay_manifest_proto OpenSSL::SSL PkgConfig::uring PkgConfig::zstd)

@@ -29,7 +29,8 @@ struct Retention {
 };
 
 // What may go now that `committed` is whole job-wide. Nothing newer than it is touched, and
-// checkpoints that are damaged or off the line stay until their step is older than all that is kept.
+// checkpoints that are damaged or off the line stay until their step is older than all that is
+// kept.
 std::vector<CheckpointId> choose_pruned(const std::vector<Entry>& entries,
                                         const ManifestHead& committed, const Retention& retention);
 

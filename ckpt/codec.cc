@@ -40,7 +40,8 @@ struct Planes {
     for (std::size_t i = 0; i < count; ++i) {
       const auto top = static_cast<std::uint16_t>(rest[count * kLowBytes + i]);
       const auto exponent = static_cast<std::uint16_t>(exponents[i]);
-      const auto high = static_cast<std::uint16_t>((top & 0x80) << 8 | exponent << 7 | (top & 0x7F));
+      const auto high =
+          static_cast<std::uint16_t>((top & 0x80) << 8 | exponent << 7 | (top & 0x7F));
       std::uint16_t low = 0;
       if constexpr (kLowBytes > 0) {
         std::memcpy(&low, rest + i * kLowBytes, kLowBytes);

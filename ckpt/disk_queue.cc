@@ -96,8 +96,7 @@ class Window {
 
   void prepare(std::size_t request) {
     const std::size_t position = position_[request % kDepth];
-    const int operation =
-        transfer_.direction == Direction::read ? IORING_OP_READ : IORING_OP_WRITE;
+    const int operation = transfer_.direction == Direction::read ? IORING_OP_READ : IORING_OP_WRITE;
     io_uring_sqe* entry = io_uring_get_sqe(&ring_);
     io_uring_prep_rw(operation, entry, transfer_.file, transfer_.bytes.data() + position,
                      transfer_.end_of(request) - position, transfer_.offset + position);

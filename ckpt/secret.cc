@@ -95,7 +95,8 @@ TrustedSocket::TrustedSocket(const Fd& socket, const Secret& secret, Side side, 
 
 void TrustedSocket::send(std::string_view message) {
   const std::uint64_t size = message.size();
-  const std::string bytes = std::string(text_of(std::as_bytes(std::span(&size, 1)))).append(message);
+  const std::string bytes =
+      std::string(text_of(std::as_bytes(std::span(&size, 1)))).append(message);
   std::size_t sent = 0;
   if (!succeeds([&] { return SSL_write_ex(session_.get(), bytes.data(), bytes.size(), &sent); })) {
     throw Error("cannot write to {}: {}", peer_, last_reason());

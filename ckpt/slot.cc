@@ -1,5 +1,6 @@
 #include "ckpt/slot.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -29,6 +30,15 @@ Slot::Slot(const Layout& layout, Fd memory)
 
 std::span<std::uint32_t> Slot::checksums() const {
   return {reinterpret_cast<std::uint32_t*>(mapping_.bytes().data() + state_bytes_), chunks_};
+}
+
+void fault_in_slots(const std::stop_token& stop, const std::vector<MutableBytes>& states) {
+  // In small parts, so that the address space's lock is never held for long.
+  for (const MutableBytes state : states) {
+    for (std::size_t done = 0; done < state.size() && !stop.stop_requested(); done += kMiB) {
+      fault_in(state.subspan(done, std::min(kMiB, state.size() - done)));
+    }
+  }
 }
 
 }  // namespace backstay::ckpt

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <span>
+#include <stop_token>
+#include <vector>
 
 #include "base/fd.h"
 #include "base/mapping.h"
@@ -27,5 +29,8 @@ class Slot {
   std::size_t state_bytes_;
   std::size_t chunks_;
 };
+
+// Takes the page faults of slots' states ahead of their use, without changing their bytes.
+void fault_in_slots(const std::stop_token& stop, const std::vector<MutableBytes>& states);
 
 }  // namespace backstay::ckpt

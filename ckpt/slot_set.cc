@@ -71,6 +71,16 @@ std::shared_ptr<const Slot> SlotSet::slot(int index) const {
   return slots_.at(index);
 }
 
+std::vector<MutableBytes> SlotSet::states() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<MutableBytes> states;
+  states.reserve(slots_.size());
+  for (const auto& slot : slots_) {
+    states.push_back(slot->state());
+  }
+  return states;
+}
+
 std::vector<int> SlotSet::descriptors() const {
   const std::scoped_lock lock(mutex_);
   std::vector<int> numbers{table_memory_.get()};

@@ -25,6 +25,7 @@ class SlotSet {
   void grow(int count);
   int size() const;
   std::shared_ptr<const Slot> slot(int index) const;
+  std::vector<MutableBytes> states() const;
   // The table's descriptor, then each slot's, for a rank to map.
   std::vector<int> descriptors() const;
 

@@ -41,7 +41,8 @@ std::vector<Run> runs_of(const Slice& slice) {
       in_tensor += (slice.box_start[axis] + rest % slice.box_shape[axis]) * stride;
       rest /= slice.box_shape[axis];
     }
-    runs.push_back({in_tensor, done, std::min(row - (slice.first + done) % row, slice.count - done)});
+    runs.push_back(
+        {in_tensor, done, std::min(row - (slice.first + done) % row, slice.count - done)});
   }
   return runs;
 }

@@ -51,8 +51,9 @@ void send_range(const Fd& socket, PieceSource& source, Range range, const std::s
   const Slot* slot = source.slot();
   if (slot == nullptr) {
     // Bad chunks are sent too: the receiver finds them, and knows where else to look.
-    read_in_parts(source, range.first_chunk, range.bytes, stop,
-                  [&](std::size_t, Bytes part, const Chunks&) { write_all(socket, part, "a peer"); });
+    read_in_parts(
+        source, range.first_chunk, range.bytes, stop,
+        [&](std::size_t, Bytes part, const Chunks&) { write_all(socket, part, "a peer"); });
     return;
   }
   auto offset = static_cast<off_t>(range.first_chunk * source.info().layout->chunk_bytes);
@@ -169,9 +170,9 @@ std::unique_ptr<PieceSource> open_remote_piece(const Endpoint& server, const Sec
   if (!reply.has_index()) {
     throw Error("on {}: {}", server.text(), reply.error());
   }
-  std::string name = fmt::format("rank {}'s step {} {} {}", request.rank, request.checkpoint.step,
-                                 request.on_disk ? "on the disk of" : "in the memory of",
-                                 server.text());
+  std::string name =
+      fmt::format("rank {}'s step {} {} {}", request.rank, request.checkpoint.step,
+                  request.on_disk ? "on the disk of" : "in the memory of", server.text());
   return std::make_unique<RemotePiece>(from_proto(reply.index()), std::move(name), std::move(call));
 }
 

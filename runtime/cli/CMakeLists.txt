@@ -1,0 +1,8 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_executable(backstay checkpoint_dir.cc ckpt_commands.cc job_flags.cc main.cc train_command.cc)
+target_link_libraries(backstay
+  PRIVATE backstay_agent backstay_train_options CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_source_files_properties(main.cc PROPERTIES
+  COMPILE_DEFINITIONS BACKSTAY_VERSION="${PROJECT_VERSION}")

@@ -1,21 +1,8 @@
 #include "runtime/rank/snapshots.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace backstay::rank {
-namespace {
-
-// In small parts, so that the address space's lock is never held for long.
-void fault_in_slots(const std::stop_token& stop, const std::vector<MutableBytes>& slots) {
-  for (const MutableBytes slot : slots) {
-    for (std::size_t done = 0; done < slot.size() && !stop.stop_requested(); done += kMiB) {
-      fault_in(slot.subspan(done, std::min(kMiB, slot.size() - done)));
-    }
-  }
-}
-
-}  // namespace
 
 Start Snapshots::resume(const ckpt::Layout& layout, const Resume& resume,
                         std::vector<Fd> descriptors) {
@@ -26,7 +13,7 @@ Start Snapshots::resume(const ckpt::Layout& layout, const Resume& resume,
     while (slots_.size() + 1 < descriptors.size()) {
       slots_.emplace_back(layout, std::move(descriptors[slots_.size() + 1]));
     }
-    faulting_in_ = std::jthread(fault_in_slots, slots());
+    faulting_in_ = std::jthread(ckpt::fault_in_slots, slots());
   }
   generation_ = resume.generation;
   stride_ = resume.stride;

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "proto/coordinator.pb.h"
+#include "runtime/agent/node_memory.h"
+
+namespace backstay::agent {
+
+// The steps that a node keeps in its slots for the tiers: in each lane, the one that is being saved
+// and the one that was last committed. It belongs to the agent's thread.
+class Holds {
+ public:
+  explicit Holds(const NodeMemory& memory) : memory_(memory) {}
+
+  void hold(const proto::Hold& hold);
+  void release(proto::Lane lane);
+  // The lane's held step replaces its committed one.
+  void commit(proto::Lane lane, ckpt::CheckpointId id);
+  // Forgets every hold, along with the slots that they were in.
+  void clear() { lanes_ = {}; }
+  bool holds(proto::Lane lane, ckpt::CheckpointId id) const;
+
+  // The answers that are now certain. `settled` is Ranks::settled().
+  std::vector<proto::Held> answers(std::optional<Step> settled);
+
+ private:
+  // Each lane has two entries in the slot tables, which swap roles at a commit. Moving a step from
+  // one entry to another instead could hide it from a rank that is reading them.
+  struct Lane {
+    int next = 0;
+    std::array<std::optional<ckpt::CheckpointId>, 2> entries;
+    std::optional<std::int64_t> unanswered_round;
+  };
+
+  void set(proto::Lane lane, int entry, std::optional<ckpt::CheckpointId> id);
+
+  const NodeMemory& memory_;
+  std::array<Lane, proto::Lane_ARRAYSIZE> lanes_;
+};
+
+}  // namespace backstay::agent

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/socket.h"
+#include "runtime/coordinator/job_spec.h"
+#include "runtime/report/terminal.h"
+
+namespace backstay::agent {
+
+// All that one node agent needs to know.
+struct AgentOptions {
+  coordinator::JobSpec spec;
+  report::Billing billing;
+  // The program that each rank runs.
+  std::vector<std::string> command;
+
+  // These end in the job's name. The local one is empty when that tier is off.
+  std::filesystem::path job_dir;
+  std::filesystem::path persistent_dir;
+  std::filesystem::path local_dir;
+
+  // The numeric address at which other nodes reach this one.
+  std::string address;
+  // Where the first coordinator is to listen, if the user said.
+  std::optional<Endpoint> endpoint;
+  // The node that this agent asks to be.
+  std::optional<Node> node;
+  // A simulated host's number, which fixes its local folder.
+  std::optional<int> simulated_host;
+  // It was started because this node was lost, and nobody else could have seen that.
+  std::optional<Node> replaces;
+
+  std::optional<Seconds> step_timeout;
+  // This node's shares of the machine.
+  std::uint64_t memory_budget = 0;
+  int threads_per_rank = 1;
+};
+
+// How a job, or one agent's part in it, ended.
+struct Outcome {
+  ExitStatus status = ExitStatus::finished;
+  // For the user, when it failed.
+  std::string message;
+};
+
+}  // namespace backstay::agent

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <stop_token>
+
+#include "ckpt/load.h"
+#include "ckpt/secret.h"
+#include "ckpt/transfer.h"
+#include "proto/coordinator.pb.h"
+#include "runtime/agent/local_disk.h"
+#include "runtime/agent/node_memory.h"
+
+namespace backstay::agent {
+
+// Moves pieces between a node's tiers and its peers, a thread for each piece. The calls block, and
+// several may run at once. The caller sees to it that no two write to the same slots or folder.
+class Pipeline {
+ public:
+  // `local` is null when that tier is off.
+  Pipeline(NodeMemory& memory, LocalDisk* local, ckpt::Store& persistent, ckpt::Secret secret);
+
+  // Failures are reported in the answer, except that a checkpoint which this job can never load
+  // throws InputError.
+  proto::Loaded restore(const proto::Restore& order, const std::stop_token& stop);
+  proto::Copied copy(const proto::Copy& order, const std::stop_token& stop);
+
+  // A piece that this node has, for a peer.
+  std::unique_ptr<ckpt::PieceSource> open_here(const ckpt::PieceRequest& request);
+
+ private:
+  std::vector<ckpt::Candidate> candidates(ckpt::CheckpointId id, const proto::Fetch& fetch,
+                                          const std::stop_token& stop);
+  ckpt::LoadResult restore_piece(const proto::Restore& order, int index,
+                                 const std::stop_token& stop);
+  Seconds replicate(ckpt::CheckpointId id, const proto::Fetch& fetch, const std::stop_token& stop);
+  std::vector<ckpt::PieceRecord> write(ckpt::Store& store, const proto::Copy& order,
+                                       const std::stop_token& stop);
+  void write_local(const proto::Copy& order, const std::stop_token& stop);
+
+  NodeMemory& memory_;
+  LocalDisk* local_;
+  ckpt::Store& persistent_;
+  ckpt::Secret secret_;
+};
+
+}  // namespace backstay::agent

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/agent/options.h"
+
+namespace backstay::agent {
+
+// Checks a launch against what is on disk, before any process starts: that the job's checkpoints
+// are its own and that its folders can be written. Returns the step at which the job finished, if
+// it already has. Throws InputError, and never deletes anything that it didn't make.
+std::optional<Step> preflight(const AgentOptions& options);
+
+}  // namespace backstay::agent

@@ -1,0 +1,297 @@
+#include "runtime/agent/ranks.h"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "base/overloaded.h"
+#include "base/units.h"
+
+namespace backstay::agent {
+namespace {
+
+using report::FaultKind;
+
+// A broken connection is nearly always the echo of another fault, which gets this long to show.
+constexpr Seconds kEchoLimit{2};
+constexpr Seconds kParkingLimit{30};
+
+}  // namespace
+
+Ranks::Ranks(const AgentOptions& options, Reporter report)
+    : options_(options), report_(std::move(report)), tally_(options.spec.ranks_per_node) {
+  stand_by();
+}
+
+std::vector<int> Ranks::sockets() const {
+  std::vector<int> numbers;
+  for (const Seat& seat : seats_) {
+    if (seat.process && !seat.process->channel().closed()) {
+      numbers.push_back(seat.process->channel().socket().get());
+    }
+  }
+  return numbers;
+}
+
+void Ranks::service(Instant now) {
+  for (Seat& seat : seats_) {
+    if (!seat.process) {
+      continue;
+    }
+    // Known first, so that a dead rank's last words are all read before it is judged.
+    const bool ended = seat.process->process().ended().has_value();
+    while (auto delivery = seat.process->channel().receive()) {
+      hear(seat, std::move(delivery->message), now);
+    }
+    if (!seat.condemned) {
+      const auto verdict = ended ? seat.process->post_mortem() : seat.process->examine(now);
+      if (const auto fault = verdict ? verdict : judge_progress(seat, now)) {
+        condemn(seat, *fault);
+      }
+    }
+    // Only a process that is gone is sure to write no more to the slots.
+    if (ended) {
+      seat.process.reset();
+    }
+    if (ended && seat.awaited) {
+      start(seat, now);
+    }
+  }
+}
+
+void Ranks::prepare(Node node, Instant now) {
+  const Rank first = options_.spec.first_rank_of(node);
+  if (seats_.empty() || seats_.front().rank != first) {
+    seats_.clear();
+    for (int index = 0; index < options_.spec.ranks_per_node; ++index) {
+      seats_.push_back({first + index});
+    }
+  }
+  if (mode_ != Mode::preparing) {
+    halt();
+  }
+  for (Seat& seat : seats_) {
+    seat.since = mode_ == Mode::preparing ? seat.since : now;
+    seat.awaited = seat.condemned;
+    if (!seat.process) {
+      start(seat, now);
+    }
+  }
+  mode_ = Mode::preparing;
+}
+
+bool Ranks::all_parked() const {
+  return std::ranges::all_of(seats_,
+                             [](const Seat& seat) { return seat.parked && !seat.condemned; });
+}
+
+std::vector<std::shared_ptr<const ckpt::Layout>> Ranks::layouts() const {
+  std::vector<std::shared_ptr<const ckpt::Layout>> layouts;
+  layouts.reserve(seats_.size());
+  for (const Seat& seat : seats_) {
+    layouts.push_back(seat.layout);
+  }
+  return layouts;
+}
+
+void Ranks::resume(const proto::Resume& resume, std::optional<ckpt::CheckpointId> start,
+                   const std::vector<std::shared_ptr<ckpt::SlotSet>>& slots, Instant now) {
+  mode_ = Mode::training;
+  generation_ = Generation(resume.lineage().generation());
+  tally_ = coordinator::GenerationTally(options_.spec.ranks_per_node);
+  completed_ = start ? start->step : Step(0);
+  rank::Resume message{generation_, completed_, std::nullopt, resume.stride()};
+  for (const std::int64_t pause : resume.pauses()) {
+    message.pauses.emplace_back(pause);
+  }
+  for (std::size_t index = 0; index < seats_.size(); ++index) {
+    Seat& seat = seats_[index];
+    if (seat.process) {
+      message.slot = start ? slots[index]->table().find(*start) : std::nullopt;
+      seat.process->channel().send(message, slots[index]->descriptors());
+      seat.parked = false;
+      seat.training = true;
+      seat.settled = completed_;
+      seat.since = now;
+    }
+  }
+}
+
+void Ranks::halt() {
+  broadcast(rank::Interrupt{});
+  mode_ = Mode::idle;
+}
+
+void Ranks::stand_by() {
+  seats_.clear();
+  mode_ = Mode::idle;
+  refill_standbys(options_.spec.ranks_per_node);
+}
+
+void Ranks::broadcast(const rank::Message& message) {
+  for (Seat& seat : seats_) {
+    if (seat.process) {
+      seat.process->channel().send(message);
+    }
+  }
+}
+
+void Ranks::signal(Rank rank, int number) {
+  for (Seat& seat : seats_) {
+    if (seat.rank == rank && seat.process) {
+      seat.process->process().signal(number);
+    }
+  }
+}
+
+void Ranks::kill_all() {
+  for (const Seat& seat : seats_) {
+    signal(seat.rank, SIGKILL);
+  }
+}
+
+std::optional<Step> Ranks::settled() const {
+  if (mode_ != Mode::training) {
+    return std::nullopt;
+  }
+  return std::ranges::min_element(seats_, {}, &Seat::settled)->settled;
+}
+
+void Ranks::hear(Seat& seat, rank::Message message, Instant now) {
+  proto::Report report;
+  std::visit(Overloaded{
+                 [&](rank::Park& park) { on_park(seat, std::move(park), now); },
+                 [&](const rank::StepDone& done) { on_step(seat, done, now); },
+                 [&](const rank::Offer& offer) {
+                   proto::Exchange own;
+                   own.set_generation(generation_.value);
+                   own.add_values(offer.value);
+                   if (auto all = tally_.add(seat.rank.value, own)) {
+                     *report.mutable_offer() = std::move(*all);
+                     report_(std::move(report));
+                   }
+                 },
+                 [&](const rank::Finish& finish) {
+                   seat.training = false;
+                   report.mutable_finished()->set_generation(generation_.value);
+                   report.mutable_finished()->set_step(finish.step.value);
+                   if (tally_.add(report.finished())) {
+                     report_(std::move(report));
+                   }
+                 },
+                 [&](rank::Failure& failure) {
+                   if (failure.status == ExitStatus::bad_input) {
+                     abort(failure.status, failure.message);
+                   }
+                   seat.process->note_failure(std::move(failure.message));
+                 },
+                 [](const auto&) {},
+             },
+             message);
+}
+
+void Ranks::on_park(Seat& seat, rank::Park park, Instant now) {
+  if (park.layout) {
+    try {
+      ckpt::validate(*park.layout);
+      if (seat.layout && *seat.layout != *park.layout) {
+        throw Error("it differs from what its earlier process declared");
+      }
+    } catch (const Error& error) {
+      abort(ExitStatus::failed,
+            fmt::format("rank {}'s state can't be saved: {}", seat.rank, error.what()));
+      return;
+    }
+    seat.layout = std::make_shared<ckpt::Layout>(std::move(*park.layout));
+  }
+  seat.parked = true;
+  seat.since = now;
+}
+
+void Ranks::on_step(Seat& seat, const rank::StepDone& done, Instant now) {
+  seat.since = now;
+  seat.settled = done.settled;
+  proto::Progress own;
+  own.set_generation(generation_.value);
+  own.set_step(done.step.value);
+  own.set_seconds(done.seconds);
+  own.set_snapshot_seconds(done.snapshot_seconds);
+  own.set_kept(done.kept.value);
+  if (done.loss) {
+    own.set_loss(*done.loss);
+  }
+  if (auto all = tally_.add(own)) {
+    completed_ = done.step;
+    proto::Report report;
+    *report.mutable_progress() = std::move(*all);
+    report_(std::move(report));
+    // Not before, so that starting it doesn't slow a recovery.
+    if (mode_ == Mode::training) {
+      refill_standbys(1);
+    }
+  }
+}
+
+std::optional<Verdict> Ranks::judge_progress(const Seat& seat, Instant now) const {
+  const Seconds idle = now - seat.since;
+  if (!seat.training) {
+    return std::nullopt;
+  }
+  if (mode_ == Mode::preparing && !seat.parked && idle >= kParkingLimit) {
+    return Verdict{FaultKind::rank_stuck,
+                   "didn't leave its step within " + format_duration(idle) + " of a fault", idle};
+  }
+  if (mode_ == Mode::training && seat.parked && idle >= kEchoLimit) {
+    return Verdict{FaultKind::link_lost, "lost its connection to another rank", idle};
+  }
+  // A rank that waits for its peers is blamed only after the one that they wait for would be.
+  const int patience = seat.process->phase() == rank::Phase::communicating ? 2 : 1;
+  if (mode_ == Mode::training && options_.step_timeout &&
+      idle >= *options_.step_timeout * patience) {
+    return Verdict{FaultKind::rank_stuck, "completed no step in " + format_duration(idle), idle};
+  }
+  return std::nullopt;
+}
+
+void Ranks::condemn(Seat& seat, const Verdict& verdict) {
+  seat.condemned = true;
+  seat.process->process().signal(SIGKILL);
+  proto::Report report;
+  proto::Fault& fault = *report.mutable_fault();
+  fault.set_kind(static_cast<int>(verdict.kind));
+  fault.set_rank(seat.rank.value);
+  fault.set_reason(verdict.reason);
+  fault.set_seconds_unseen(verdict.unseen.count());
+  report_(std::move(report));
+}
+
+void Ranks::start(Seat& seat, Instant now) {
+  std::erase_if(standbys_, [](const auto& standby) {
+    return standby->process().ended() || standby->process().stopped();
+  });
+  refill_standbys(1);
+  seat = {seat.rank, std::move(standbys_.front()), std::move(seat.layout)};
+  standbys_.erase(standbys_.begin());
+  const coordinator::JobSpec& spec = options_.spec;
+  const auto local_rank = static_cast<int>(seat.rank.value % spec.ranks_per_node);
+  seat.process->assign({seat.rank, spec.ranks(), local_rank, options_.address}, now);
+  proto::Report report;
+  report.mutable_rank_started()->set_rank(seat.rank.value);
+  report.mutable_rank_started()->set_pid(seat.process->process().pid());
+  report_(std::move(report));
+}
+
+void Ranks::refill_standbys(std::size_t count) {
+  while (standbys_.size() < count) {
+    standbys_.push_back(std::make_unique<RankProcess>(options_));
+  }
+}
+
+void Ranks::abort(ExitStatus status, const std::string& message) {
+  proto::Report report;
+  report.mutable_abort()->set_status(static_cast<int>(status));
+  report.mutable_abort()->set_message(message);
+  report_(std::move(report));
+}
+
+}  // namespace backstay::agent

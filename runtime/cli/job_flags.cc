@@ -1,0 +1,247 @@
+#include "runtime/cli/job_flags.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <random>
+
+#include "runtime/agent/machine.h"
+#include "runtime/cli/job_folders.h"
+
+namespace backstay::cli {
+namespace {
+
+using coordinator::Interval;
+
+constexpr int kMostNodes = 1 << 16;
+constexpr int kMostOnOneMachine = 256;
+constexpr int kMostCount = 1'000'000'000;
+constexpr std::size_t kLongestName = 200;
+constexpr int kRendezvousPort = 29400;
+// The rest is for training itself.
+constexpr double kShareOfMemoryForSlots = 0.75;
+constexpr std::array kIntervalFlags = {"--memory-ckpt-interval", "--replica-interval",
+                                       "--local-ckpt-interval", "--persistent-ckpt-interval"};
+
+void add_node_flags(CLI::App& app, JobFlags& flags) {
+  app.option_defaults()->group("Nodes");
+  auto* nodes = app.add_option("--nnodes,--num-nodes", flags.nodes,
+                               "Nodes, each started with this command; more are spares")
+                    ->check(CLI::Range(1, kMostNodes));
+  app.add_option("--nproc-per-node,--num-gpus", flags.ranks_per_node, "Ranks on each node")
+      ->check(CLI::Range(1, kMostOnOneMachine))
+      ->capture_default_str();
+  auto* simulate = app.add_option("--simulate-nodes", flags.simulated_nodes,
+                                  "Run this many nodes as processes on this machine")
+                       ->check(CLI::Range(1, kMostOnOneMachine));
+  app.add_option("--spares", flags.spares, "Simulated spare nodes")
+      ->check(CLI::Range(0, kMostOnOneMachine))
+      ->needs(simulate);
+  app.add_flag("--no-replace-nodes", flags.no_replace_nodes, "Leave lost simulated nodes lost")
+      ->needs(simulate);
+  auto* endpoint = app.add_option("--rdzv-endpoint", flags.rdzv_endpoint,
+                                  "HOST[:PORT] of the first coordinator; optional")
+                       ->excludes(simulate);
+  app.add_option("--master-addr", flags.master_addr, "The same, with --master-port")
+      ->excludes(simulate, endpoint);
+  app.add_option("--master-port", flags.master_port)
+      ->check(CLI::Range(0, 65535))
+      ->capture_default_str();
+  app.add_option("--node-rank", flags.node_rank, "Which node this one asks to be")
+      ->check(CLI::Range(0, kMostNodes))
+      ->excludes(simulate)
+      ->needs(nodes);
+  app.add_option("--rdzv-id", flags.rdzv_id, "Nodes with another id are refused");
+  app.add_option("--network-interface", flags.network_interface,
+                 "The interface on which other nodes reach this one");
+}
+
+void add_checkpoint_flags(CLI::App& app, JobFlags& flags) {
+  app.option_defaults()->group("Checkpoints");
+  app.add_option("--local-ckpt-dir", flags.local_dir, "A folder on each node's own disk");
+  app.add_option("--persistent-ckpt-dir", flags.persistent_dir,
+                 "A folder that all nodes share; by default, in the job's folder");
+  constexpr std::array kAutomatic = {"every step", "1% of the time", "2m", "10m"};
+  for (std::size_t tier = 0; tier < kIntervalFlags.size(); ++tier) {
+    app.add_option(
+        kIntervalFlags[tier], flags.intervals[tier],
+        fmt::format("Steps (50), a time (10m), -1 for off, or auto ({})", kAutomatic[tier]));
+  }
+  app.add_option("--replicas", flags.replicas, "Copies on other nodes; 1 where there are two")
+      ->check(CLI::Range(0, kMostNodes));
+  app.add_option("--keep", flags.keep, "Persistent checkpoints kept")
+      ->check(CLI::Range(1, kMostCount))
+      ->capture_default_str();
+}
+
+void add_fault_flags(CLI::App& app, JobFlags& flags) {
+  app.option_defaults()->group("Faults");
+  app.add_option("--step-timeout", flags.step_timeout, "Seconds after which a step is stuck");
+  app.add_option("--max-restarts", flags.max_restarts, "Restarts in a row without progress")
+      ->check(CLI::Range(0, kMostCount))
+      ->capture_default_str();
+  app.add_option("--max-runtime", flags.max_runtime,
+                 "Seconds after which to save and exit with 75");
+  app.add_option("--join-timeout", flags.join_timeout, "Seconds to wait for a missing node")
+      ->capture_default_str();
+  app.add_option("--inject", flags.injections,
+                 "KIND@step=N, KIND@time=S or KIND@every=S, then ,rank=R or ,node=K. KIND is "
+                 "rank_killed, rank_hung, random or node_lost")
+      ->allow_extra_args(false)
+      ->take_all();
+  app.add_option("--sim-fault-desc", flags.simulated_faults,
+                 "TYPE,DELAY: the same as --inject TYPE@every=DELAY")
+      ->allow_extra_args(false)
+      ->take_all();
+}
+
+Seconds duration_of(const char* flag, const std::string& text) {
+  if (const auto time = coordinator::parse_duration(text)) {
+    return *time;
+  }
+  throw InputError("{}: \"{}\" is no time: give seconds above 0, or a time such as 10m", flag,
+                   text);
+}
+
+void resolve_nodes(const JobFlags& flags, coordinator::JobSpec& spec) {
+  if (flags.nodes && flags.simulated_nodes && flags.nodes != flags.simulated_nodes) {
+    throw InputError("--nnodes {} contradicts --simulate-nodes {}", *flags.nodes,
+                     *flags.simulated_nodes);
+  }
+  spec.nodes = flags.simulated_nodes.value_or(flags.nodes.value_or(1));
+  spec.ranks_per_node = flags.ranks_per_node;
+  spec.spares = flags.spares;
+  if (flags.simulated_nodes && spec.ranks() > kMostOnOneMachine) {
+    throw InputError("{} ranks can't be simulated: the limit is {}", spec.ranks(),
+                     kMostOnOneMachine);
+  }
+  spec.replicas = flags.replicas.value_or(std::min(1, spec.nodes - 1));
+  if (spec.replicas >= spec.nodes) {
+    throw InputError("--replicas {} needs {} nodes, and this job has {}", spec.replicas,
+                     spec.replicas + 1, spec.nodes);
+  }
+}
+
+void resolve_intervals(const JobFlags& flags, coordinator::JobSpec& spec) {
+  for (std::size_t tier = 0; tier < kIntervalFlags.size(); ++tier) {
+    try {
+      spec.intervals[tier] = Interval::parse(flags.intervals[tier]);
+    } catch (const InputError& error) {
+      throw InputError("{}: {}", kIntervalFlags[tier], error.what());
+    }
+  }
+  Interval& local = spec.intervals[static_cast<int>(ckpt::Tier::local)];
+  if (flags.local_dir.empty()) {
+    if (local.on() && local.kind != Interval::Kind::automatic) {
+      throw InputError("--local-ckpt-interval needs --local-ckpt-dir");
+    }
+    local = {Interval::Kind::off};
+  }
+}
+
+void resolve_faults(const JobFlags& flags, agent::AgentOptions& options) {
+  coordinator::JobSpec& spec = options.spec;
+  spec.max_restarts = flags.max_restarts;
+  spec.join_timeout = duration_of("--join-timeout", flags.join_timeout);
+  if (flags.max_runtime) {
+    spec.max_runtime = duration_of("--max-runtime", *flags.max_runtime);
+  }
+  if (flags.step_timeout) {
+    options.step_timeout = duration_of("--step-timeout", *flags.step_timeout);
+  }
+  std::vector<std::string> texts = flags.injections;
+  for (std::string text : flags.simulated_faults) {
+    texts.push_back(text.replace(std::min(text.find(','), text.size()), 1, "@every="));
+  }
+  for (const std::string& text : texts) {
+    spec.injections.push_back(coordinator::Injection::parse(text, spec.nodes, spec.ranks_per_node));
+  }
+}
+
+std::string own_address(const JobFlags& flags, const std::optional<Endpoint>& endpoint) {
+  if (!flags.network_interface.empty() || !endpoint) {
+    return interface_address(flags.network_interface);
+  }
+  const std::string address = address_toward(endpoint->host);
+  // Many hosts map their own name to a loopback address, where no other node could reach them.
+  const bool meant = is_loopback(endpoint->host) || endpoint->host == "localhost";
+  return is_loopback(address) && !meant ? interface_address("") : address;
+}
+
+void resolve_network(const JobFlags& flags, agent::AgentOptions& options) {
+  if (flags.rdzv_endpoint) {
+    options.endpoint = Endpoint::parse(*flags.rdzv_endpoint, kRendezvousPort);
+  } else if (flags.master_addr) {
+    options.endpoint = Endpoint::parse(*flags.master_addr, flags.master_port);
+  }
+  if (flags.node_rank) {
+    options.node = Node(*flags.node_rank);
+  }
+  if (flags.simulated_nodes || options.spec.nodes == 1) {
+    // All of the job is this command, so it listens on loopback and no other command may join.
+    options.address = "127.0.0.1";
+    options.endpoint.reset();
+    std::random_device random;
+    options.spec.launch_id = fmt::format("{:08x}{:08x}", random(), random());
+  } else {
+    options.address = own_address(flags, options.endpoint);
+    options.spec.launch_id = flags.rdzv_id;
+  }
+}
+
+void resolve_folders(const JobFlags& flags, agent::AgentOptions& options) {
+  const std::string& name = options.spec.name;
+  if (name.empty() || name == "." || name == ".." || name.find('/') != std::string::npos ||
+      name.size() > kLongestName) {
+    throw InputError("--job-name \"{}\" must be a folder's name: no '/', and 1 to {} bytes", name,
+                     kLongestName);
+  }
+  for (const std::string& dir : {flags.log_dir, flags.local_dir, flags.persistent_dir}) {
+    if (dir.find("://") != std::string::npos) {
+      throw InputError("{} is a URL; give a folder, such as a mounted bucket", dir);
+    }
+  }
+  options.job_dir = std::filesystem::path(flags.log_dir) / name;
+  options.persistent_dir = flags.persistent_dir.empty()
+                               ? default_checkpoint_dir(options.job_dir, name)
+                               : std::filesystem::path(flags.persistent_dir) / name;
+  if (!flags.local_dir.empty()) {
+    options.local_dir = std::filesystem::path(flags.local_dir) / name;
+  }
+}
+
+}  // namespace
+
+void add_job_flags(CLI::App& app, JobFlags& flags) {
+  app.option_defaults()->group("Job");
+  app.add_option("--job-name", flags.job_name, "The job to start or resume; by default, the model");
+  app.add_option("--log-dir", flags.log_dir, "Holds the job's folder")->capture_default_str();
+  app.add_option("--log-interval", flags.log_interval, "Steps between progress lines")
+      ->check(CLI::Range(1, kMostCount))
+      ->capture_default_str();
+  add_node_flags(app, flags);
+  add_checkpoint_flags(app, flags);
+  add_fault_flags(app, flags);
+}
+
+agent::AgentOptions resolve(const JobFlags& flags, const std::string& default_name) {
+  agent::AgentOptions options;
+  coordinator::JobSpec& spec = options.spec;
+  spec.name = flags.job_name.value_or(default_name);
+  spec.name_is_default = !flags.job_name;
+  spec.keep = flags.keep;
+  resolve_folders(flags, options);
+  resolve_nodes(flags, spec);
+  resolve_intervals(flags, spec);
+  resolve_faults(flags, options);
+  resolve_network(flags, options);
+
+  const int nodes_here = flags.simulated_nodes.value_or(1);
+  options.memory_budget = agent::available_memory() * kShareOfMemoryForSlots / nodes_here;
+  options.threads_per_rank =
+      std::max(1, agent::available_cores() / (nodes_here * spec.ranks_per_node));
+  options.billing.checkpoint_dir = options.persistent_dir;
+  options.billing.log_interval = flags.log_interval;
+  return options;
+}
+
+}  // namespace backstay::cli

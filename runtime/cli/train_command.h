@@ -1,0 +1,12 @@
+#pragma once
+
+#include "base/error.h"
+#include "runtime/cli/job_flags.h"
+#include "runtime/train/options.h"
+
+namespace backstay::cli {
+
+// `backstay train`: starts or resumes a job that runs the built-in trainer, and waits for its end.
+ExitStatus run_train(const JobFlags& flags, train::TrainOptions training);
+
+}  // namespace backstay::cli

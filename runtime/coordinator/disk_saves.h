@@ -1,0 +1,78 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/coordinator/cadence.h"
+#include "runtime/coordinator/inventory.h"
+#include "runtime/coordinator/rounds.h"
+#include "runtime/coordinator/timeline.h"
+
+namespace backstay::coordinator {
+
+// Drives the local and persistent tiers, which share one held step. Where there is a local disk, an
+// upload reads from it, so that slow storage holds no slot. Saves go on across recoveries. Pure.
+class DiskSaves {
+ public:
+  DiskSaves(const Timeline& timeline, Actions& actions, std::vector<ckpt::ManifestHead> stored,
+            bool has_committed);
+
+  // Call before ranks resume.
+  void resume();
+  void node_lost(Node node);
+  // Starts a save if one is due.
+  void advance();
+
+  void on_held(Node node, const proto::Held& held);
+  void on_copied(Node node, const proto::Copied& copied);
+  void on_manifest(ManifestResult result);
+
+  // Ends periodic saves with one to the persistent tier: of `id`, or of the first step that can be
+  // held.
+  void close(std::optional<ckpt::CheckpointId> id);
+  // Likewise for a job that is missing nodes, from wherever the pieces are. It does nothing
+  // while an upload is under way, so call it until closed().
+  void salvage(const ckpt::ManifestHead& head, const Assignment& assignment);
+  // The closing checkpoint, once it is committed.
+  std::optional<ckpt::CheckpointId> closed() const;
+  // Why it couldn't be, once that is certain.
+  const std::string& closing_error() const { return closing_error_; }
+
+  // Whether the job has ever committed to disk.
+  bool has_committed() const { return has_committed_; }
+  const std::vector<ckpt::ManifestHead>& stored() const { return stored_; }
+  void list_into(Inventory& inventory) const;
+
+ private:
+  std::optional<Step> next_step() const;
+  void start_copies(ckpt::CheckpointId id);
+  void start_upload(ckpt::CheckpointId id, ckpt::Tier from);
+  void end_local(const std::string& error);
+  void fail_upload(const std::string& error);
+  void abandon_upload();
+  void record_commit(ckpt::Tier tier, Cadence& cadence, const CopyRound& copy);
+  void release_if_unused();
+  bool is_stored(ckpt::CheckpointId id) const;
+
+  const Timeline& timeline_;
+  Actions& actions_;
+  HoldRound hold_;
+  Cadence local_cadence_;
+  Cadence upload_cadence_;
+  CopyRound local_;
+  CopyRound upload_;
+  bool upload_follows_local_ = false;
+  bool upload_reads_memory_ = false;
+
+  std::vector<ckpt::ManifestHead> stored_;
+  bool has_committed_;
+
+  bool closing_ = false;
+  std::optional<ckpt::CheckpointId> last_;
+  int closing_failures_ = 0;
+  Instant retry_at_;
+  std::string closing_error_;
+};
+
+}  // namespace backstay::coordinator

@@ -1,0 +1,40 @@
+#include "runtime/coordinator/generation_tally.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace backstay::coordinator {
+
+std::optional<proto::Progress> GenerationTally::add(const proto::Progress& progress) {
+  const auto entry = steps_.try_emplace(Step(progress.step()), StepTally{progress}).first;
+  proto::Progress& joined = entry->second.joined;
+  joined.set_seconds(std::max(joined.seconds(), progress.seconds()));
+  joined.set_snapshot_seconds(std::max(joined.snapshot_seconds(), progress.snapshot_seconds()));
+  joined.set_kept(std::min(joined.kept(), progress.kept()));
+  if (progress.has_loss()) {
+    joined.set_loss(progress.loss());
+  }
+  if (++entry->second.reports < members_) {
+    return std::nullopt;
+  }
+  return std::move(steps_.extract(entry).mapped().joined);
+}
+
+std::optional<proto::Exchange> GenerationTally::add(std::int64_t member,
+                                                    const proto::Exchange& offer) {
+  offers_[member] = offer;
+  if (std::cmp_less(offers_.size(), members_)) {
+    return std::nullopt;
+  }
+  proto::Exchange all;
+  for (const auto& [index, each] : std::exchange(offers_, {})) {
+    all.MergeFrom(each);
+  }
+  return all;
+}
+
+std::optional<proto::Finished> GenerationTally::add(const proto::Finished& finished) {
+  return ++finished_ == members_ ? std::optional(finished) : std::nullopt;
+}
+
+}  // namespace backstay::coordinator

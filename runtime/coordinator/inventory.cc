@@ -1,0 +1,78 @@
+#include "runtime/coordinator/inventory.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+namespace backstay::coordinator {
+
+using ckpt::CheckpointId;
+using ckpt::Tier;
+
+void Inventory::add(CheckpointId id, std::int64_t ranks, Rank rank, Tier tier,
+                    const std::string& address) {
+  Checkpoint& checkpoint = checkpoints_[id];
+  checkpoint.ranks = ranks;
+  checkpoint.copies[rank].push_back({tier, address});
+}
+
+void Inventory::add_local(const ckpt::ManifestHead& head, const std::string& address) {
+  for (const Rank rank : head.ranks_here) {
+    add(head.checkpoint, head.ranks, rank, Tier::local, address);
+  }
+  add_lineage(head.lineage);
+}
+
+void Inventory::add_persistent(const ckpt::ManifestHead& head) {
+  Checkpoint& checkpoint = checkpoints_[head.checkpoint];
+  // Copies that were made at another layout can't stand in for these, and are found out on loading.
+  checkpoint.ranks = head.ranks;
+  checkpoint.persistent = true;
+  add_lineage(head.lineage);
+}
+
+void Inventory::add_lineage(const ckpt::Lineage& lineage) {
+  if (lineage.generation > latest_lineage_.generation) {
+    latest_lineage_ = lineage;
+  }
+}
+
+std::optional<CheckpointId> Inventory::newest(const ckpt::Lineage& line,
+                                              const std::set<CheckpointId>& unusable) const {
+  for (auto entry = checkpoints_.rbegin(); entry != checkpoints_.rend(); ++entry) {
+    const auto& [id, checkpoint] = *entry;
+    const bool whole =
+        checkpoint.persistent || std::cmp_equal(checkpoint.copies.size(), checkpoint.ranks);
+    if (whole && line.contains(id) && !unusable.contains(id)) {
+      return id;
+    }
+  }
+  return std::nullopt;
+}
+
+proto::Fetch Inventory::fetch(CheckpointId id, Rank rank, const std::string& address) const {
+  const Checkpoint& checkpoint = checkpoints_.at(id);
+  const auto found = checkpoint.copies.find(rank);
+  std::vector<Copy> copies = found == checkpoint.copies.end() ? std::vector<Copy>() : found->second;
+  // Any memory before any disk, and within each, the node's own first.
+  std::ranges::stable_sort(copies, {}, [&](const Copy& copy) {
+    return std::tuple(std::max(copy.tier, Tier::replica), copy.address != address, copy.tier);
+  });
+  proto::Fetch fetch;
+  fetch.set_rank(rank.value);
+  for (const Copy& copy : copies) {
+    add_source(fetch, copy.tier, copy.address == address ? "" : copy.address);
+  }
+  if (checkpoint.persistent) {
+    add_source(fetch, Tier::persistent);
+  }
+  return fetch;
+}
+
+void add_source(proto::Fetch& fetch, Tier tier, const std::string& address) {
+  proto::Source& source = *fetch.add_sources();
+  source.set_tier(static_cast<proto::Tier>(tier));
+  source.set_address(address);
+}
+
+}  // namespace backstay::coordinator

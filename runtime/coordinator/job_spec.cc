@@ -1,0 +1,65 @@
+#include "runtime/coordinator/job_spec.h"
+
+#include <fmt/format.h>
+
+#include "base/error.h"
+
+namespace backstay::coordinator {
+
+std::map<std::string, std::string> terms_of(const JobSpec& spec) {
+  std::map<std::string, std::string> terms = spec.recipe.identity;
+  terms.insert(spec.recipe.settings.begin(), spec.recipe.settings.end());
+  terms["--rdzv-id"] = spec.launch_id;
+  terms["--nnodes"] = std::to_string(spec.nodes);
+  terms["--nproc-per-node"] = std::to_string(spec.ranks_per_node);
+  terms["--max-steps"] = std::to_string(spec.last_step.value);
+  terms["the local tier"] = spec.interval(ckpt::Tier::local).on() ? "on" : "off";
+  terms["the memory tier"] = spec.interval(ckpt::Tier::memory).on() ? "on" : "off";
+  return terms;
+}
+
+std::string describe_differences(const std::map<std::string, std::string>& there,
+                                 const std::map<std::string, std::string>& here) {
+  const auto value = [](const auto& flags, const std::string& name) {
+    const auto found = flags.find(name);
+    return found == flags.end() || found->second.empty() ? "unset" : found->second;
+  };
+  std::map<std::string, std::string> all = there;
+  all.insert(here.begin(), here.end());
+  std::vector<std::string> differences;
+  for (const auto& [name, unused] : all) {
+    if (value(there, name) != value(here, name)) {
+      differences.push_back(
+          fmt::format("{} is {} there and {} here", name, value(there, name), value(here, name)));
+    }
+  }
+  return fmt::format("{}", fmt::join(differences, "; "));
+}
+
+void check_resumable(const JobSpec& spec, const ckpt::ManifestHead& head,
+                     const std::string& place) {
+  const std::string model = describe_differences(head.recipe.identity, spec.recipe.identity);
+  if (!model.empty()) {
+    throw InputError(
+        "the checkpoint in {} is of another model or data set: {}. Give this job another "
+        "--job-name",
+        place, model);
+  }
+  const std::string settings = describe_differences(head.recipe.settings, spec.recipe.settings);
+  if (!settings.empty() && spec.name_is_default) {
+    throw InputError(
+        "the checkpoint in {} is from another command: {}. Give this job another --job-name, or "
+        "--job-name {} to resume that one with the new settings",
+        place, settings, spec.name);
+  }
+}
+
+std::optional<Step> finished_at(const JobSpec& spec,
+                                const std::vector<ckpt::ManifestHead>& stored) {
+  if (stored.empty() || stored.back().checkpoint.step < spec.last_step) {
+    return std::nullopt;
+  }
+  return stored.back().checkpoint.step;
+}
+
+}  // namespace backstay::coordinator

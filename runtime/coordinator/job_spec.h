@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckpt/manifest.h"
+#include "ckpt/tier.h"
+#include "runtime/coordinator/injection.h"
+#include "runtime/coordinator/interval.h"
+
+namespace backstay::coordinator {
+
+// What a job is, as far as the coordinator's decisions go.
+struct JobSpec {
+  std::string name;
+  // Such a job resumes only checkpoints that the very same flags made.
+  bool name_is_default = false;
+  // Agents with another id belong to another launch, and are refused.
+  std::string launch_id;
+
+  int nodes = 1;
+  int ranks_per_node = 1;
+  // Spares that are known to be coming. Any further agent is one too.
+  int spares = 0;
+
+  // By tier. The local one is off when there is no local folder.
+  std::array<Interval, 4> intervals;
+  int replicas = 0;
+  int keep = 3;
+
+  int max_restarts = 5;
+  std::optional<Seconds> max_runtime;
+  Seconds join_timeout{600};
+  std::vector<Injection> injections;
+
+  ckpt::Recipe recipe;
+  Step last_step;
+
+  int ranks() const { return nodes * ranks_per_node; }
+  Node node_of(Rank rank) const { return Node(rank.value / ranks_per_node); }
+  Rank first_rank_of(Node node) const { return Rank(node.value * ranks_per_node); }
+  const Interval& interval(ckpt::Tier tier) const { return intervals.at(static_cast<int>(tier)); }
+};
+
+// The flags on which all of a job's nodes must agree.
+std::map<std::string, std::string> terms_of(const JobSpec& spec);
+
+// "--lr is 0.001 there and 0.002 here" for each flag that differs. Empty if none does.
+std::string describe_differences(const std::map<std::string, std::string>& there,
+                                 const std::map<std::string, std::string>& here);
+
+// Throws InputError unless the job may resume from the checkpoint, which is in `place`.
+void check_resumable(const JobSpec& spec, const ckpt::ManifestHead& head, const std::string& place);
+
+// The step at which the job finished, if the persistent tier's checkpoints (oldest first) show that
+// it has.
+std::optional<Step> finished_at(const JobSpec& spec, const std::vector<ckpt::ManifestHead>& stored);
+
+}  // namespace backstay::coordinator

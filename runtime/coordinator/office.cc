@@ -1,0 +1,151 @@
+#include "runtime/coordinator/office.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <sstream>
+#include <thread>
+
+#include "base/error.h"
+#include "runtime/coordinator/interval.h"
+
+namespace backstay::coordinator {
+namespace {
+
+constexpr const char* kFolder = "office";
+constexpr const char* kSecretKey = "office/secret.pem";
+constexpr const char* kCommittedName = "committed";
+constexpr const char* kResigned = "resigned";
+constexpr std::string_view kEpochPrefix = "epoch-";
+constexpr std::string_view kInjectedPrefix = "injected-";
+constexpr std::int64_t kGenerationsPerEpoch = 1'000'000;
+// Old records stay a while, so that an agent that looked long ago can't create one of them anew.
+constexpr std::int64_t kEpochsKept = 16;
+constexpr std::size_t kLargestRecord = 64 * kKiB;
+
+std::string epoch_key(std::int64_t number) {
+  return fmt::format("{}/{}{:08}", kFolder, kEpochPrefix, number);
+}
+
+std::string renewal_key(std::int64_t number) {
+  return fmt::format("{}/renewal-{:08}", kFolder, number);
+}
+
+// Tells apart machines, their boots, and their network namespaces.
+std::string this_machine() {
+  std::string boot = read_file("/proc/sys/kernel/random/boot_id");
+  std::erase(boot, '\n');
+  std::error_code ignored;
+  return boot + std::filesystem::read_symlink("/proc/self/ns/net", ignored).native();
+}
+
+std::optional<Epoch> parse_epoch(std::int64_t number, const std::string& record) {
+  Epoch epoch{number};
+  std::istringstream fields(record);
+  fields >> epoch.base.value >> epoch.address.host >> epoch.address.port >> epoch.machine;
+  return fields && record.ends_with('\n') ? std::optional(epoch) : std::nullopt;
+}
+
+}  // namespace
+
+bool Epoch::reachable_from_here() const {
+  return !is_loopback(address.host) || machine == this_machine();
+}
+
+bool Office::Lease::vacant() const {
+  return epoch == 0 || renewal == kResigned;
+}
+
+ckpt::Secret Office::secret() {
+  store_.create_exclusively(kSecretKey, bytes_of(ckpt::Secret::generate()));
+  // Another node may be writing it at this moment.
+  for (const Instant deadline = now() + kLeaseLapse;;) {
+    try {
+      return ckpt::Secret(store_.get(kSecretKey, kLargestRecord));
+    } catch (const Error& error) {
+      if (now() > deadline) {
+        throw Error("the job's secret in {} is unusable: {}. Remove it while the job is stopped",
+                    store_.describe(kSecretKey), error.what());
+      }
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+Office::Lease Office::look() {
+  const std::int64_t number = latest_epoch();
+  return {number, parse_epoch(number, read_or_empty(epoch_key(number))),
+          read_or_empty(renewal_key(number))};
+}
+
+std::optional<Epoch> Office::take(const Lease& seen, const Endpoint& address) {
+  // By the clock too, so that a job whose persistent folder was wiped never reuses a generation
+  // that local disks still have.
+  const Generation by_clock(static_cast<std::int64_t>(unix_seconds() * kGenerationsPerEpoch));
+  const Generation after_last = seen.holder ? seen.holder->base + kGenerationsPerEpoch : by_clock;
+  const Epoch epoch{seen.epoch + 1, std::max(by_clock, after_last), address, this_machine()};
+  const std::string record =
+      fmt::format("{} {} {} {}\n", epoch.base, address.host, address.port, epoch.machine);
+  if (!store_.create_exclusively(epoch_key(epoch.number), bytes_of(record)) || !is_held_by(epoch)) {
+    return std::nullopt;
+  }
+  store_.remove(renewal_key(seen.epoch));
+  if (epoch.number > kEpochsKept) {
+    store_.remove(epoch_key(epoch.number - kEpochsKept));
+  }
+  return epoch;
+}
+
+bool Office::is_held_by(const Epoch& epoch) {
+  return latest_epoch() <= epoch.number;
+}
+
+void Office::renew(const Epoch& epoch) {
+  store_.put(renewal_key(epoch.number), bytes_of(fmt::format("{}\n", unix_seconds())));
+}
+
+void Office::resign(const Epoch& epoch) {
+  store_.put(renewal_key(epoch.number), bytes_of(kResigned));
+}
+
+bool Office::has_committed() {
+  return store_.contains(kFolder, kCommittedName);
+}
+
+void Office::mark_committed() {
+  store_.put(fmt::format("{}/{}", kFolder, kCommittedName), {});
+}
+
+std::set<std::string> Office::injected() {
+  std::set<std::string> names;
+  for (const std::string& name : store_.list(kFolder)) {
+    if (name.starts_with(kInjectedPrefix)) {
+      names.insert(name.substr(kInjectedPrefix.size()));
+    }
+  }
+  return names;
+}
+
+void Office::mark_injected(const std::string& name) {
+  store_.put(fmt::format("{}/{}{}", kFolder, kInjectedPrefix, name), {});
+}
+
+std::int64_t Office::latest_epoch() {
+  std::int64_t latest = 0;
+  for (const std::string& name : store_.list(kFolder)) {
+    if (name.starts_with(kEpochPrefix)) {
+      latest = std::max(latest, parse_count(name.substr(kEpochPrefix.size())).value_or(0));
+    }
+  }
+  return latest;
+}
+
+// A record can be missing for a moment, while it is being replaced.
+std::string Office::read_or_empty(const std::string& key) {
+  try {
+    return store_.get(key, kLargestRecord);
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+}  // namespace backstay::coordinator

@@ -1,0 +1,190 @@
+#include "runtime/coordinator/recovery.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "ckpt/wire.h"
+
+namespace backstay::coordinator {
+
+using ckpt::CheckpointId;
+
+void Recovery::restart() {
+  // What looked like damage may have been this fault.
+  unusable_.clear();
+  first_problem_.clear();
+  next_attempt();
+}
+
+void Recovery::next_attempt() {
+  ++attempt_;
+  ready_ = 0;
+  outcome_.reset();
+  for (auto& [id, member] : roster_.members()) {
+    member.ready.reset();
+    if (member.node) {
+      invite(member);
+    }
+  }
+}
+
+void Recovery::invite(const Member& member) {
+  Send send{{member.id}};
+  send.command.mutable_prepare()->set_attempt(attempt_);
+  send.command.mutable_prepare()->set_node(member.node->value);
+  actions_.emplace_back(std::move(send));
+}
+
+void Recovery::on_ready(Member& member, const proto::Ready& ready) {
+  if (ready.attempt() == attempt_ && !member.ready) {
+    member.ready = ready;
+    ++ready_;
+  }
+}
+
+void Recovery::advance() {
+  const JobSpec& spec = timeline_.spec;
+  if (outcome_ || ready_ < spec.nodes || !roster_.settled()) {
+    return;
+  }
+  const Inventory inventory = take_inventory();
+  const auto id = inventory.newest(line_of(inventory), unusable_);
+  check(inventory, id);
+  outcome_ = Outcome{line_of(inventory), id, {}, fit_slots()};
+  loaded_ = 0;
+  all_whole_ = true;
+  for (int node = 0; node < spec.nodes; ++node) {
+    const Member& member = *roster_.at(Node(node));
+    Send send{{member.id}};
+    proto::Restore& restore = *send.command.mutable_restore();
+    restore.set_attempt(attempt_);
+    restore.set_slots(outcome_->plan.slots);
+    for (int index = 0; id && index < spec.ranks_per_node; ++index) {
+      *restore.mutable_checkpoint() = ckpt::to_proto(*id);
+      restore.set_may_reshard(inventory.is_persistent(*id));
+      restore.set_saved_ranks(inventory.ranks_of(*id));
+      *restore.add_fetches() =
+          inventory.fetch(*id, spec.first_rank_of(Node(node)) + index, member.join.address());
+    }
+    actions_.emplace_back(std::move(send));
+  }
+}
+
+std::optional<Recovery::Outcome> Recovery::on_loaded(const proto::Loaded& loaded) {
+  if (!outcome_ || loaded.attempt() != attempt_) {
+    return std::nullopt;
+  }
+  for (const std::string& problem : loaded.problems()) {
+    actions_.emplace_back(report::Warning{problem});
+    first_problem_ = first_problem_.empty() ? problem : first_problem_;
+  }
+  for (const int tier : loaded.tiers()) {
+    outcome_->sources.insert(static_cast<ckpt::Tier>(tier));
+  }
+  all_whole_ = all_whole_ && loaded.whole();
+  if (++loaded_ < timeline_.spec.nodes) {
+    return std::nullopt;
+  }
+  if (all_whole_) {
+    ready_ = 0;
+    return std::exchange(outcome_, std::nullopt);
+  }
+  actions_.emplace_back(report::Warning{fmt::format(
+      "step {} can't be restored; looking for an older one", outcome_->checkpoint->step)});
+  unusable_.insert(*outcome_->checkpoint);
+  next_attempt();
+  return std::nullopt;
+}
+
+bool Recovery::all_seated_are_ready() const {
+  return ready_ + roster_.vacancies() == timeline_.spec.nodes;
+}
+
+std::optional<std::pair<ckpt::ManifestHead, Assignment>> Recovery::plan_salvage() const {
+  const JobSpec& spec = timeline_.spec;
+  const Inventory inventory = take_inventory();
+  const auto id = inventory.newest(line_of(inventory), unusable_);
+  if (!id || ready_ == 0) {
+    return std::nullopt;
+  }
+  ckpt::ManifestHead head{*id, line_of(inventory), inventory.ranks_of(*id)};
+  head.recipe = spec.recipe;
+  Assignment assignment;
+  for (Rank rank; rank.value < head.ranks; rank = rank + 1) {
+    // The next node in the ring is the first to have a missing node's replicas.
+    Node node(spec.node_of(rank).value % spec.nodes);
+    while (roster_.at(node) == nullptr) {
+      node = Node((node.value + 1) % spec.nodes);
+    }
+    assignment[node].push_back(inventory.fetch(*id, rank, roster_.at(node)->join.address()));
+  }
+  return std::pair(std::move(head), std::move(assignment));
+}
+
+Inventory Recovery::take_inventory() const {
+  Inventory inventory;
+  for (const auto& [id, member] : roster_.members()) {
+    const std::string& address = member.join.address();
+    inventory.add_lineage(ckpt::from_proto(member.join.lineage()));
+    for (const auto& head : member.ready ? member.ready->on_disk() : member.join.on_disk()) {
+      inventory.add_local(ckpt::from_proto(head), address);
+    }
+    if (!member.ready) {
+      continue;
+    }
+    for (const proto::Ready::InMemory& piece : member.ready->in_memory()) {
+      inventory.add(ckpt::from_proto(piece.checkpoint()), timeline_.spec.ranks(),
+                    Rank(piece.rank()), static_cast<ckpt::Tier>(piece.tier()), address);
+    }
+  }
+  disks_.list_into(inventory);
+  return inventory;
+}
+
+// A new coordinator adopts the latest history that it can find, and then keeps to its own.
+const ckpt::Lineage& Recovery::line_of(const Inventory& inventory) const {
+  const bool has_own = timeline_.lineage.generation != Generation();
+  return has_own ? timeline_.lineage : inventory.latest_lineage();
+}
+
+SlotPlan Recovery::fit_slots() {
+  if (plan_) {
+    return *plan_;
+  }
+  const proto::Ready* tightest = nullptr;
+  const auto room = [](const proto::Ready& ready) {
+    return static_cast<double>(ready.memory_budget()) /
+           static_cast<double>(ready.state_bytes() + 1);
+  };
+  for (int node = 0; node < timeline_.spec.nodes; ++node) {
+    const proto::Ready& ready = *roster_.at(Node(node))->ready;
+    tightest = tightest == nullptr || room(ready) < room(*tightest) ? &ready : tightest;
+  }
+  plan_ = plan_slots(timeline_.spec, tightest->state_bytes(), tightest->memory_budget());
+  if (!roster_.has_veteran()) {
+    actions_.emplace_back(
+        report::Planned{plan_->slots, plan_->replica_slots(), tightest->state_bytes()});
+  }
+  if (!plan_->concession.empty()) {
+    actions_.emplace_back(report::Warning{plan_->concession});
+  }
+  return *plan_;
+}
+
+void Recovery::check(const Inventory& inventory, std::optional<CheckpointId> id) const {
+  if (!id && disks_.has_committed()) {
+    throw Error(
+        "this job has saved to disk before, but no checkpoint is usable now: {}. Nothing was "
+        "deleted. Bring the files back, or start over under another --job-name",
+        first_problem_.empty() ? "none has all of its pieces" : first_problem_);
+  }
+  if (id && inventory.ranks_of(*id) != timeline_.spec.ranks() && !inventory.is_persistent(*id)) {
+    throw InputError(
+        "step {} is only on local disks, saved by {}, and only a persistent checkpoint loads on "
+        "another number. Run with that number and stop the job first",
+        id->step, format_count(inventory.ranks_of(*id), "rank"));
+  }
+}
+
+}  // namespace backstay::coordinator

@@ -1,0 +1,182 @@
+#include "runtime/coordinator/shell.h"
+
+#include <condition_variable>
+#include <utility>
+
+#include "base/error.h"
+#include "base/overloaded.h"
+#include "ckpt/catalog.h"
+#include "ckpt/wire.h"
+
+namespace backstay::coordinator {
+namespace {
+
+constexpr Seconds kTick{0.1};
+constexpr Seconds kFarewell{2};
+// Past this, a stalled log loses its step and commit events rather than grow without bound.
+constexpr std::size_t kLongestBacklog = 100'000;
+
+}  // namespace
+
+Shell::Shell(const JobSpec& spec, const Surroundings& surroundings, Epoch epoch,
+             std::unique_ptr<AgentStreams> streams)
+    : store_(surroundings.store),
+      office_(store_),
+      epoch_(std::move(epoch)),
+      keep_(spec.keep),
+      streams_(std::move(streams)),
+      log_(surroundings.job_dir),
+      terminal_(surroundings.billing, stdout),
+      lease_([this](const std::stop_token& stop) { keep_lease(stop); }),
+      coordinator_(spec, inherit(), clock_.read()),
+      thread_([this](const std::stop_token& stop) { run(stop); }) {}
+
+Shell::~Shell() {
+  thread_.request_stop();
+  streams_->wake();
+  thread_.join();
+  lease_.request_stop();
+  lease_.join();
+  in_store([this] { office_.resign(epoch_); });
+}
+
+Inheritance Shell::inherit() {
+  const std::vector<ckpt::Entry> entries = ckpt::list_checkpoints(store_);
+  for (const ckpt::Entry& entry : entries) {
+    if (!entry.damage.empty()) {
+      record(report::Warning{entry.damage});
+    }
+  }
+  return {epoch_.base, ckpt::heads_of(entries), office_.has_committed(), office_.injected()};
+}
+
+void Shell::run(const std::stop_token& stop) {
+  Instant next_tick = now();
+  while (!stop.stop_requested() && !deposed_) {
+    if (const auto received = streams_->next(next_tick - now())) {
+      carry_out(received->report
+                    ? coordinator_.on_report(received->agent, *received->report, clock_.read())
+                    : coordinator_.on_disconnect(received->agent, clock_.read()));
+    }
+    std::unique_lock lock(mutex_);
+    std::vector<ManifestResult> results = std::exchange(results_, {});
+    lock.unlock();
+    for (ManifestResult& result : results) {
+      carry_out(coordinator_.on_manifest(std::move(result), clock_.read()));
+    }
+    if (now() >= next_tick) {
+      next_tick = now() + kTick;
+      carry_out(coordinator_.on_tick(clock_.read()));
+    }
+  }
+  for (const Instant end = now() + kFarewell; closed_ && streams_->size() > 0 && now() < end;) {
+    if (const auto received = streams_->next(end - now()); received && received->report) {
+      carry_out(coordinator_.on_report(received->agent, *received->report, clock_.read()));
+    }
+  }
+  streams_->disconnect_all();
+}
+
+void Shell::carry_out(Actions actions) {
+  const Overloaded act{
+      [this](const Send& send) {
+        for (const AgentId agent : send.to) {
+          streams_->send(agent, send.command);
+        }
+      },
+      [this](const Disconnect& order) { streams_->disconnect(order.agent); },
+      [this](report::Event& event) { record(std::move(event)); },
+      [this](WriteManifest& order) {
+        store_work_.post([this, order = std::move(order)] {
+          ManifestResult result = commit(order);
+          const std::scoped_lock lock(mutex_);
+          results_.push_back(std::move(result));
+          streams_->wake();
+        });
+      },
+      [this](const Discard& order) {
+        in_store([this, order] { ckpt::remove_checkpoint(store_, order.checkpoint); });
+      },
+      [this](MarkCommitted) { in_store([this] { office_.mark_committed(); }); },
+      [this](const MarkInjected& order) {
+        in_store([this, order] { office_.mark_injected(order.name); });
+        store_work_.drain();
+        recorder_.drain();
+      },
+      [this](Close) { closed_ = true; },
+  };
+  for (Action& action : actions) {
+    std::visit(act, action);
+  }
+}
+
+void Shell::record(report::Event event) {
+  const bool routine = std::holds_alternative<report::StepDone>(event) ||
+                       std::holds_alternative<report::Committed>(event);
+  if (routine && recorder_.backlog() > kLongestBacklog) {
+    return;
+  }
+  recorder_.post([this, event = std::move(event), time = unix_seconds()] {
+    log_.append(event, time);
+    terminal_.show(event, time);
+  });
+}
+
+// A deposed coordinator changes nothing.
+void Shell::in_store(std::function<void()> task) {
+  store_work_.post([this, task = std::move(task)] {
+    try {
+      if (office_.is_held_by(epoch_)) {
+        task();
+      }
+    } catch (const Error& error) {
+      record(report::Warning{error.what()});
+    }
+  });
+}
+
+ManifestResult Shell::commit(const WriteManifest& order) {
+  ManifestResult result{order.round};
+  const auto check_office = [this] {
+    if (!office_.is_held_by(epoch_)) {
+      throw Error("another coordinator has taken over");
+    }
+  };
+  try {
+    std::vector<ckpt::PieceRecord> pieces;
+    for (const proto::ManifestBody& body : order.pieces) {
+      std::ranges::move(ckpt::from_proto(body), std::back_inserter(pieces));
+    }
+    check_office();
+    result.stored = {ckpt::write_manifest(store_, order.head, std::move(pieces))};
+  } catch (const Error& error) {
+    result.error = error.what();
+    return result;
+  }
+  try {
+    check_office();
+    result.stored = ckpt::prune(store_, order.head, {keep_});
+  } catch (const Error& error) {
+    record(report::Warning{fmt::format("old checkpoints were not pruned: {}", error.what())});
+  }
+  return result;
+}
+
+void Shell::keep_lease(const std::stop_token& stop) {
+  std::mutex mutex;
+  std::condition_variable_any never;
+  std::unique_lock lock(mutex);
+  while (!deposed_ &&
+         !never.wait_for(lock, stop, kLeaseRenewal, [&] { return stop.stop_requested(); })) {
+    try {
+      deposed_ = !office_.is_held_by(epoch_);
+      if (!deposed_) {
+        office_.renew(epoch_);
+      }
+    } catch (const Error&) {
+      // Agents that are connected don't look at the lease, so the job goes on without the store.
+    }
+  }
+}
+
+}  // namespace backstay::coordinator

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "base/clock.h"
+#include "base/ids.h"
+#include "ckpt/tier.h"
+
+// What happens in a job, as the event log and the terminal are told it. docs/events.md has the
+// fields' meanings.
+namespace backstay::report {
+
+enum class FaultKind { rank_killed, rank_hung, rank_stuck, rank_failed, link_lost, node_lost };
+
+constexpr std::string_view name_of(FaultKind kind) {
+  constexpr std::string_view kNames[] = {"rank_killed", "rank_hung", "rank_stuck",
+                                         "rank_failed", "link_lost", "node_lost"};
+  return kNames[static_cast<int>(kind)];
+}
+
+struct NodeStarted {
+  Node node;
+  std::int64_t pid;
+  std::string host;
+};
+struct SpareStarted {
+  std::int64_t pid;
+  std::string host;
+};
+struct RankStarted {
+  Rank rank;
+  Node node;
+  std::int64_t pid;
+};
+struct Waiting {
+  int nodes_missing;
+};
+struct Planned {
+  // Copies of a node's state that it has room for: its own, and its peers'.
+  int slots;
+  int replica_slots;
+  std::uint64_t state_bytes;
+};
+struct StepDone {
+  Step step;
+  Seconds duration;
+  Seconds snapshot_time;
+  std::optional<double> loss;
+};
+struct Committed {
+  Step step;
+  ckpt::Tier tier;
+  std::int64_t skipped = 0;
+};
+struct FaultInjected {
+  FaultKind kind;
+  Node node;
+  std::optional<Rank> rank;
+};
+struct Fault {
+  FaultKind kind;
+  std::string reason;
+  std::optional<Node> node;
+  std::optional<Rank> rank;
+};
+struct Restored {
+  Step step;
+  std::set<ckpt::Tier> sources;
+  // Since the fault. Nothing when a job resumes as a whole.
+  std::optional<Seconds> downtime;
+  std::int64_t redone_steps = 0;
+};
+struct Warning {
+  std::string message;
+};
+struct Stopping {
+  std::string reason;
+};
+struct Stopped {
+  Step step;
+};
+struct Failed {
+  std::string reason;
+};
+struct Finished {
+  Step step;
+};
+
+using Event =
+    std::variant<NodeStarted, SpareStarted, RankStarted, Waiting, Planned, StepDone, Committed,
+                 FaultInjected, Fault, Restored, Warning, Stopping, Stopped, Failed, Finished>;
+
+}  // namespace backstay::report

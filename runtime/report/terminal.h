@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <deque>
+#include <set>
+#include <string>
+
+#include "runtime/report/event.h"
+
+namespace backstay::report {
+
+// What the terminal says about a job, beyond its events.
+struct Billing {
+  // The first line that is printed.
+  std::string title;
+  // Where the persistent checkpoints are.
+  std::string checkpoint_dir;
+  Step last_step;
+  std::int64_t tokens_per_step = 0;
+  // Steps between the lines that stay on the screen.
+  std::int64_t log_interval = 10;
+};
+
+// A job's story for a person. On a terminal the last line is redrawn as steps pass. Not
+// thread-safe, and it may block on its stream.
+class Terminal {
+ public:
+  Terminal(Billing billing, std::FILE* stream);
+  ~Terminal();
+
+  void show(const Event& event, double unix_time);
+
+ private:
+  void show_step(const StepDone& step, double unix_time);
+  void show_commit(const Committed& commit);
+  std::string progress_line(const StepDone& step) const;
+  void print(const std::string& line, const char* colour = nullptr);
+  void draw(const std::string& status);
+
+  Billing billing_;
+  std::FILE* stream_;
+  bool interactive_;
+  bool status_shown_ = false;
+  double drawn_at_ = 0;
+  std::deque<Seconds> recent_steps_;
+  std::set<ckpt::Tier> behind_;
+};
+
+}  // namespace backstay::report
