@@ -18,6 +18,7 @@ namespace backstay::kernels::cpu::HWY_NAMESPACE {
 // The loop waits on memory, which leaves time for the checksums.
 HWY_FLATTEN void update_chunk(const AdamW& shared, std::int64_t chunk) {
   constexpr std::int64_t kAhead = 512;
+  constexpr std::int64_t kPage = 4 * kKiB / sizeof(float);
   const AdamW op = shared;
   const std::int64_t stride = op.chunks * op.chunk_size;
   AdamFactors factors = op.factors;
@@ -33,6 +34,11 @@ HWY_FLATTEN void update_chunk(const AdamW& shared, std::int64_t chunk) {
 #pragma GCC unroll 3
     for (int part = 0; part < AdamW::kParts; ++part) {
       hwy::Prefetch(from + part * stride + kAhead);
+      if (at % kPage == 0) {
+        // Slots lie on small pages, so their addresses are translated ahead of time too.
+        hwy::Prefetch(from + part * stride + 2 * kPage);
+        hwy::Prefetch(op.to + part * stride + at + 2 * kPage);
+      }
       if (op.to == op.from) {
         hn::Store(parts[part], kReals, op.to + part * stride + at);
       } else {
