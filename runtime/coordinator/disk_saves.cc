@@ -46,9 +46,7 @@ void DiskSaves::resume() {
 }
 
 void DiskSaves::node_lost(Node node) {
-  if (local_.busy()) {
-    local_.cancel();
-  }
+  local_.cancel();
   if (upload_.busy() && upload_.waits_for(node)) {
     abandon_upload();
   }

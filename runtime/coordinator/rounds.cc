@@ -70,6 +70,9 @@ bool CopyRound::answer(Node node, const proto::Copied& copied) {
 }
 
 void CopyRound::cancel() {
+  if (!busy()) {
+    return;
+  }
   Send send{roster_.seated()};
   send.command.mutable_cancel()->set_tier(static_cast<proto::Tier>(tier_));
   actions_.emplace_back(std::move(send));

@@ -1,0 +1,27 @@
+import functools
+
+import pytest
+from jobs import STEPS, Job
+
+
+@pytest.fixture
+def job(tmp_path):
+    job = Job(tmp_path)
+    yield job
+    job.kill_everything()
+    for process in job.commands:
+        print(process.output())
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """The digest of a run on one node with no faults, by its number of ranks and of steps."""
+
+    @functools.cache
+    def digest(ranks, steps=STEPS):
+        job = Job(tmp_path_factory.mktemp("undisturbed"))
+        job.run(f"--nproc-per-node={ranks}", steps=steps)
+        assert job.faults() == [] and job.restores() == []
+        return job.digest()
+
+    return digest

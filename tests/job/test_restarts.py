@@ -1,0 +1,149 @@
+"""Every process goes, and the same command resumes from a disk."""
+
+import shutil
+import signal
+
+import pytest
+from jobs import STEPS, backstay, fingerprint, flip_byte
+
+FOUR_RANKS = ["--simulate-nodes=2", "--nproc-per-node=2"]
+WITH_DISKS = [*FOUR_RANKS, "--local-ckpt-dir=local", "--local-ckpt-interval=100"]
+LONG = 10**6
+
+
+def kill_after_commit(job, tier, *flags):
+    """Kills every process as soon as `tier` has a checkpoint, and returns the newest one's step."""
+    job.start(*flags, steps=LONG)
+    job.wait_for("committed", tier=tier)
+    job.kill_everything()
+    return job.committed(tier)[-1]
+
+
+def test_from_local_disks(job, undisturbed):
+    step = kill_after_commit(job, "local", *WITH_DISKS)
+    output = job.run(*WITH_DISKS, steps=300)
+
+    assert job.restores() == [(step, ["local"])]
+    assert f"resumed: step {step} from local" in output
+    assert job.digest() == job.digest(folder=job.local) == undisturbed(4, 300)
+
+
+def test_from_one_nodes_disk_which_has_its_peers_replicas(job, undisturbed):
+    step = kill_after_commit(job, "local", *WITH_DISKS)
+    shutil.rmtree(job.local / "node-0")
+    job.run(*WITH_DISKS, steps=300)
+
+    assert job.restores() == [(step, ["local"])]
+    assert job.digest() == undisturbed(4, 300)
+
+
+def test_from_the_persistent_tier_when_local_disks_are_wiped(job, undisturbed):
+    flags = [*WITH_DISKS, "--persistent-ckpt-interval=100"]
+    step = kill_after_commit(job, "persistent", *flags)
+    shutil.rmtree(job.local)
+    job.run(*flags, steps=300)
+
+    assert job.restores() == [(step, ["persistent"])]
+    assert job.digest() == undisturbed(4, 300)
+
+
+def test_from_a_mix_of_tiers_chunk_by_chunk(job, undisturbed):
+    flags = [*WITH_DISKS, "--replicas=0"]
+    job.run(*flags, steps=30)
+    # Each copy of rank 3's piece is damaged, but in different chunks.
+    local_piece = job.checkpoint(30, job.local / "node-1") / "rank-00003.piece"
+    flip_byte(local_piece, 100)
+    stored_piece = job.checkpoint(30) / "rank-00003.piece"
+    flip_byte(stored_piece, stored_piece.stat().st_size * 9 // 10)
+    output = job.run(*flags)
+
+    assert job.restores() == [(30, ["local", "persistent"])]
+    assert f"{local_piece.relative_to(job.folder)} is damaged" in output
+    assert job.digest() == undisturbed(4)
+
+
+@pytest.mark.parametrize("name", ["manifest", "rank-00002.piece"])
+@pytest.mark.parametrize("damage", ["flip", "truncate", "delete"])
+def test_a_damaged_checkpoint_gives_way_to_an_older_one(job, undisturbed, name, damage):
+    job.run("--nproc-per-node=4", steps=20)
+    job.run("--nproc-per-node=4", steps=30)
+    path = job.checkpoint(30) / name
+    {
+        "flip": lambda: flip_byte(path),
+        "truncate": lambda: path.write_bytes(path.read_bytes()[:-20]),
+        "delete": path.unlink,
+    }[damage]()
+    verified = backstay("ckpt", "verify", job.persistent)
+    output = job.run("--nproc-per-node=4")
+
+    assert job.restores()[-1] == (20, ["persistent"])
+    assert job.digest() == undisturbed(4)
+    # With no manifest it is no checkpoint, just as if the save had been cut short.
+    if (name, damage) != ("manifest", "delete"):
+        assert verified.returncode == 1 and str(path) in verified.stdout
+        assert "warning" in output and str(path.relative_to(job.folder)) in output
+
+
+@pytest.mark.parametrize("name", ["manifest", "rank-00000.piece"])
+def test_with_every_checkpoint_damaged_it_fails_and_deletes_nothing(job, name):
+    job.run(steps=10)
+    job.run(steps=20)
+    for step in (10, 20):
+        flip_byte(job.checkpoint(step) / name)
+    before = fingerprint(job.folder)
+    output = job.run(status=1)
+
+    assert "no checkpoint is usable" in output
+    assert fingerprint(job.folder) == before
+    assert len(job.events("step")) == 20
+
+
+def test_it_never_starts_over_after_losing_its_only_disks(job):
+    kill_after_commit(job, "local", *WITH_DISKS)
+    shutil.rmtree(job.local)
+
+    assert "no checkpoint is usable" in job.run(*WITH_DISKS, steps=LONG, status=1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+@pytest.mark.parametrize("nodes", ["--simulate-nodes=3", "--nproc-per-node=3"])
+def test_a_signal_saves_one_step_and_asks_for_a_requeue(job, undisturbed, nodes, number):
+    process = job.start(nodes, steps=LONG)
+    job.wait_for("step", step=10)
+    process.send_signal(number)
+    job.finish(process, status=75)
+    (stopped,) = job.events("stopped")
+    job.run(nodes, steps=300)
+
+    assert job.restores() == [(stopped["step"], ["persistent"])] and stopped["step"] >= 10
+    assert job.faults() == []
+    assert job.digest() == undisturbed(3, 300)
+
+
+def test_max_runtime_stops_it_too(job):
+    job.run("--max-runtime=2", "--memory-ckpt-interval=-1", steps=LONG, status=75)
+
+    assert job.committed("persistent") == [job.events("stopped")[0]["step"]]
+
+
+def test_a_finished_job_exits_at_once_and_trains_on_if_asked(job, undisturbed):
+    job.run(steps=20)
+    assert "finished at step 20" in job.run(steps=20)
+    assert len(job.events("node_started")) == 1
+
+    job.run()
+    assert [e["step"] for e in job.events("step")] == list(range(1, STEPS + 1))
+    assert job.digest() == undisturbed(1)
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 6])
+def test_another_number_of_ranks_loads_the_same_tensors(job, ranks):
+    job.run("--nproc-per-node=4", steps=20)
+    job.run("--nproc-per-node=4", steps=21)
+    same_ranks = job.events("step", step=21)[0]["loss"]
+    shutil.rmtree(job.checkpoint(21))
+    job.run(f"--nproc-per-node={ranks}", steps=21)
+
+    assert job.restores()[-1] == (20, ["persistent"])
+    assert job.events("step", step=21)[1]["loss"] == pytest.approx(same_ranks, rel=1e-5)
+    assert job.events("warning") == []
