@@ -18,6 +18,8 @@ MODEL = [
     *("--ffn-hidden-size=232", "--seq-length=32", "--global-batch-size=12", "--mock-data"),
 ]
 STEPS = 60
+# For a job that the test itself ends, so that it can't finish before the test has acted.
+ENDLESS = 10**6
 
 
 def backstay(*arguments, cwd=None):
@@ -88,6 +90,14 @@ class Job:
 
     def run(self, *flags, steps=STEPS, status=0):
         return self.finish(self.start(*flags, steps=steps), status)
+
+    def stop(self, *commands):
+        """Lets the job train a little more, stops it, and returns the step that it saved."""
+        self.wait_for("step", len(self.events("step")) + 5)
+        commands[0].terminate()
+        for command in commands:
+            self.finish(command, status=75)
+        return self.events("stopped")[-1]["step"]
 
     def events(self, name, **fields):
         path = self.folder / "runs" / "job" / "events.jsonl"

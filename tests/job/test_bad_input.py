@@ -1,7 +1,7 @@
 """Bad input gets status 2 and its cause, before training starts and with nothing deleted."""
 
 import pytest
-from jobs import MODEL, backstay, fingerprint, free_port
+from jobs import ENDLESS, MODEL, backstay, fingerprint, free_port
 
 
 @pytest.mark.parametrize(
@@ -58,12 +58,11 @@ def test_a_defaulted_name_resumes_only_its_own_command(tmp_path):
 
 @pytest.mark.parametrize("flags", [[], ["--simulate-nodes=2", "--local-ckpt-dir=local"]])
 def test_a_second_job_on_a_live_jobs_folder(job, flags):
-    first = job.start(*flags, steps=10**6)
+    first = job.start(*flags, steps=ENDLESS)
     job.wait_for("step")
 
-    assert "running" in job.run(*flags, steps=10**6, status=2)
-    first.terminate()
-    job.finish(first, status=75)
+    assert "running" in job.run(*flags, steps=ENDLESS, status=2)
+    job.stop(first)
     assert job.faults() == []
 
 

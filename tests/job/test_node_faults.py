@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from jobs import free_port
+from jobs import ENDLESS, free_port
 
 NO_DISKS = ["--persistent-ckpt-interval=-1"]
 
@@ -16,7 +16,7 @@ def assert_restored_from_replica(job, interval):
     assert restored["step"] >= job.committed("replica", before=restored["time"])[-1] > 0
     assert restored["step"] % interval == 0
     assert job.committed("local") == []
-    assert job.committed("persistent") == [job.events("finished")[0]["step"]]
+    assert job.committed("persistent") == [(job.events("finished") or job.events("stopped"))[0]["step"]]
 
 
 # One of the two nodes hosts the coordinator, so both kinds of loss are here.
@@ -36,27 +36,29 @@ def test_injected_loss(job, undisturbed, per_node, victim):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_agent_signalled_from_outside(job, undisturbed, number):
-    process = job.start("--simulate-nodes=4", *NO_DISKS, steps=300)
+    process = job.start("--simulate-nodes=4", *NO_DISKS, steps=ENDLESS)
     job.wait_for("committed", tier="replica")
     os.kill(job.pid_of(node=2), number)
-    job.finish(process)
+    job.wait_for("restored")
+    last = job.stop(process)
 
     assert job.faults() == [("node_lost", 2, None)]
     assert_restored_from_replica(job, 1)
-    assert job.digest() == undisturbed(4, 300)
+    assert job.digest() == undisturbed(4, last)
 
 
 def test_redundancy_is_rebuilt_so_that_every_node_can_go_in_turn(job, undisturbed):
-    process = job.start("--simulate-nodes=3", "--replica-interval=20", *NO_DISKS, steps=300)
+    process = job.start("--simulate-nodes=3", "--replica-interval=20", *NO_DISKS, steps=ENDLESS)
     for node in range(3):
         since = job.wait_for("restored", node)["time"] if node else 0
         job.wait_for("committed", len(job.committed("replica", before=since)) + 1, tier="replica")
         os.kill(job.pid_of(node=node), signal.SIGKILL)
-    job.finish(process)
+    job.wait_for("restored", 3)
+    last = job.stop(process)
 
     assert job.faults() == [("node_lost", node, None) for node in range(3)]
     assert [sources for _, sources in job.restores()] == [["memory", "replica"]] * 3
-    assert job.digest() == undisturbed(3, 300)
+    assert job.digest() == undisturbed(3, last)
 
 
 def test_a_spare_takes_the_place(job, undisturbed):
@@ -69,14 +71,15 @@ def test_a_spare_takes_the_place(job, undisturbed):
 
 
 def test_two_replicas_survive_two_nodes_at_once(job, undisturbed):
-    process = job.start("--simulate-nodes=4", "--replicas=2", *NO_DISKS, steps=300)
+    process = job.start("--simulate-nodes=4", "--replicas=2", *NO_DISKS, steps=ENDLESS)
     job.wait_for("committed", tier="replica")
     for pid in [job.pid_of(node=node) for node in (1, 2)]:
         os.kill(pid, signal.SIGKILL)
-    job.finish(process)
+    job.wait_for("restored")
+    last = job.stop(process)
 
     assert_restored_from_replica(job, 1)
-    assert job.digest() == undisturbed(4, 300)
+    assert job.digest() == undisturbed(4, last)
 
 
 def test_with_no_replacement_it_saves_what_it_has_and_asks_for_a_requeue(job, undisturbed):
@@ -100,7 +103,7 @@ def test_separately_started_commands(job, undisturbed, with_endpoint, victim):
         where = ["--master-addr=127.0.0.1", f"--master-port={port}", f"--node-rank={node}"]
         where = where if with_endpoint else ["--network-interface=lo"]
         flags = ["--nnodes=2", "--nproc-per-node=2", "--replica-interval=10", *NO_DISKS]
-        return job.start(*flags, *where, steps=300)
+        return job.start(*flags, *where, steps=ENDLESS)
 
     commands = [start(1), start(0)]
     job.wait_for("committed", tier="replica")
@@ -108,9 +111,10 @@ def test_separately_started_commands(job, undisturbed, with_endpoint, victim):
     lost.kill()
     commands.remove(lost)
     job.wait_for("fault")
-    for command in [*commands, start(victim)]:
-        job.finish(command)
+    commands.append(start(victim))
+    job.wait_for("restored")
+    last = job.stop(*commands)
 
     assert job.faults() == [("node_lost", victim, None)]
     assert_restored_from_replica(job, 10)
-    assert job.digest() == undisturbed(4, 300)
+    assert job.digest() == undisturbed(4, last)

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from jobs import STEPS
+from jobs import ENDLESS, STEPS
 
 
 @pytest.mark.parametrize("kind", ["rank_killed", "rank_hung"])
@@ -30,16 +30,16 @@ def test_injected_fault_costs_no_step(job, undisturbed, kind, per_node, victim):
     ("number", "kind"), [(signal.SIGKILL, "rank_killed"), (signal.SIGSTOP, "rank_hung")]
 )
 def test_signal_from_outside(job, undisturbed, number, kind):
-    process = job.start("--simulate-nodes=2", "--nproc-per-node=2", steps=300)
+    process = job.start("--simulate-nodes=2", "--nproc-per-node=2", steps=ENDLESS)
     job.wait_for("step", step=20)
     os.kill(job.pid_of(rank=1), number)
-    job.finish(process)
+    restored = job.wait_for("restored")
+    last = job.stop(process)
 
     assert job.faults() == [(kind, 0, 1)]
-    (restored,) = job.events("restored")
     assert restored["sources"] == ["memory"]
     assert restored["step"] == job.committed("memory", before=restored["time"])[-1] >= 20
-    assert job.digest() == undisturbed(4, 300)
+    assert job.digest() == undisturbed(4, last)
 
 
 def test_a_storm_of_kills_at_any_moment_ends_exact(job, undisturbed):

@@ -4,16 +4,15 @@ import shutil
 import signal
 
 import pytest
-from jobs import STEPS, backstay, fingerprint, flip_byte
+from jobs import ENDLESS, STEPS, backstay, fingerprint, flip_byte
 
 FOUR_RANKS = ["--simulate-nodes=2", "--nproc-per-node=2"]
 WITH_DISKS = [*FOUR_RANKS, "--local-ckpt-dir=local", "--local-ckpt-interval=100"]
-LONG = 10**6
 
 
 def kill_after_commit(job, tier, *flags):
     """Kills every process as soon as `tier` has a checkpoint, and returns the newest one's step."""
-    job.start(*flags, steps=LONG)
+    job.start(*flags, steps=ENDLESS)
     job.wait_for("committed", tier=tier)
     job.kill_everything()
     return job.committed(tier)[-1]
@@ -21,30 +20,30 @@ def kill_after_commit(job, tier, *flags):
 
 def test_from_local_disks(job, undisturbed):
     step = kill_after_commit(job, "local", *WITH_DISKS)
-    output = job.run(*WITH_DISKS, steps=300)
+    output = job.run(*WITH_DISKS, steps=step + 150)
 
     assert job.restores() == [(step, ["local"])]
     assert f"resumed: step {step} from local" in output
-    assert job.digest() == job.digest(folder=job.local) == undisturbed(4, 300)
+    assert job.digest() == job.digest(folder=job.local) == undisturbed(4, step + 150)
 
 
 def test_from_one_nodes_disk_which_has_its_peers_replicas(job, undisturbed):
     step = kill_after_commit(job, "local", *WITH_DISKS)
     shutil.rmtree(job.local / "node-0")
-    job.run(*WITH_DISKS, steps=300)
+    job.run(*WITH_DISKS, steps=step + 150)
 
     assert job.restores() == [(step, ["local"])]
-    assert job.digest() == undisturbed(4, 300)
+    assert job.digest() == undisturbed(4, step + 150)
 
 
 def test_from_the_persistent_tier_when_local_disks_are_wiped(job, undisturbed):
     flags = [*WITH_DISKS, "--persistent-ckpt-interval=100"]
     step = kill_after_commit(job, "persistent", *flags)
     shutil.rmtree(job.local)
-    job.run(*flags, steps=300)
+    job.run(*flags, steps=step + 150)
 
     assert job.restores() == [(step, ["persistent"])]
-    assert job.digest() == undisturbed(4, 300)
+    assert job.digest() == undisturbed(4, step + 150)
 
 
 def test_from_a_mix_of_tiers_chunk_by_chunk(job, undisturbed):
@@ -102,26 +101,26 @@ def test_it_never_starts_over_after_losing_its_only_disks(job):
     kill_after_commit(job, "local", *WITH_DISKS)
     shutil.rmtree(job.local)
 
-    assert "no checkpoint is usable" in job.run(*WITH_DISKS, steps=LONG, status=1)
+    assert "no checkpoint is usable" in job.run(*WITH_DISKS, steps=ENDLESS, status=1)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 @pytest.mark.parametrize("nodes", ["--simulate-nodes=3", "--nproc-per-node=3"])
 def test_a_signal_saves_one_step_and_asks_for_a_requeue(job, undisturbed, nodes, number):
-    process = job.start(nodes, steps=LONG)
+    process = job.start(nodes, steps=ENDLESS)
     job.wait_for("step", step=10)
     process.send_signal(number)
     job.finish(process, status=75)
     (stopped,) = job.events("stopped")
-    job.run(nodes, steps=300)
+    job.run(nodes, steps=stopped["step"] + 10)
 
     assert job.restores() == [(stopped["step"], ["persistent"])] and stopped["step"] >= 10
     assert job.faults() == []
-    assert job.digest() == undisturbed(3, 300)
+    assert job.digest() == undisturbed(3, stopped["step"] + 10)
 
 
 def test_max_runtime_stops_it_too(job):
-    job.run("--max-runtime=2", "--memory-ckpt-interval=-1", steps=LONG, status=75)
+    job.run("--max-runtime=2", "--memory-ckpt-interval=-1", steps=ENDLESS, status=75)
 
     assert job.committed("persistent") == [job.events("stopped")[0]["step"]]
 

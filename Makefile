@@ -1,0 +1,50 @@
+# A thin front for CMake, pytest and the linters. Each target installs what it is missing.
+
+BUILD ?= build
+VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/backstay/venv
+SOURCES = $(shell find base bench ckpt kernels runtime tests -name '*.cc' -o -name '*.h')
+
+.PHONY: all configure demo test test-long lint format bench clean
+
+all: configure
+	ninja -C $(BUILD) backstay backstay-trainer
+
+configure:
+	@scripts/install-packages build
+	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja
+
+demo: all
+	@examples/demo.sh $(BUILD)/bin/backstay
+
+test: configure
+	@scripts/install-python $(VENV) tests/requirements.txt
+	ninja -C $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j 2
+	BACKSTAY_BUILD=$(BUILD) $(VENV)/bin/pytest -q -m 'not long'
+
+test-long: all
+	@scripts/install-python $(VENV) tests/requirements.txt
+	BACKSTAY_BUILD=$(BUILD) $(VENV)/bin/pytest -q -m long
+
+lint: configure
+	@scripts/install-packages lint
+	@scripts/install-python $(VENV) tests/requirements.txt
+	@clang-format-16 --dry-run --Werror $(SOURCES)
+	shellcheck .ci/run scripts/install-* examples/*.sh
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	ninja -C $(BUILD)
+	run-clang-tidy-16 -quiet -p $(BUILD) '^$(CURDIR)/(base|bench|ckpt|kernels|runtime|tests)/.*\.cc$$'
+
+format:
+	@clang-format-16 -i $(SOURCES)
+	$(VENV)/bin/ruff format
+
+bench: all
+	@scripts/install-packages bench
+	@scripts/install-python $(VENV) bench/requirements.txt
+	$(VENV)/bin/python -m bench --backstay $(BUILD)/bin/backstay $(BENCH_FLAGS)
+
+clean:
+	rm -rf $(BUILD)

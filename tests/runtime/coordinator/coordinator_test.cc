@@ -1,0 +1,127 @@
+#include <gmock/gmock.h>
+
+#include "tests/runtime/coordinator/model_job.h"
+
+namespace backstay::coordinator {
+namespace {
+
+using ckpt::Tier;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+constexpr AgentId kFirst(1);
+constexpr AgentId kSecond(2);
+
+// Three nodes, which have joined and are training.
+std::unique_ptr<ModelJob> start(const char* replica, const char* local, const char* persistent) {
+  JobSpec spec{.nodes = 3, .replicas = 1, .max_restarts = 2, .last_step = Step(1000)};
+  spec.intervals = {Interval(), Interval::parse(replica), Interval::parse(local),
+                    Interval::parse(persistent)};
+  auto job = std::make_unique<ModelJob>(spec);
+  for (int node = 0; node < spec.nodes; ++node) {
+    job->join(Node(node));
+  }
+  return job;
+}
+
+std::vector<std::int64_t> restored_steps(const ModelJob& job) {
+  std::vector<std::int64_t> steps;
+  for (const report::Restored& restored : job.events<report::Restored>()) {
+    steps.push_back(restored.step.value);
+  }
+  return steps;
+}
+
+TEST(Coordinator, RestoresTheNewestStepThatEveryRankHas) {
+  const auto job = start("-1", "-1", "-1");
+  job->train(7);
+  auto& behind = job->agents[kSecond].own;
+  behind.erase(*behind.rbegin());
+  job->kill_rank(kFirst);
+  EXPECT_THAT(restored_steps(*job), ElementsAre(6));
+}
+
+TEST(Coordinator, NeverReturnsToAnAbandonedHistory) {
+  const auto job = start("-1", "-1", "-1");
+  job->train(7);
+  job->damaged = {Step(7), Step(6)};
+  job->kill_rank(kFirst);
+  job->damaged.clear();
+  job->kill_rank(kFirst);
+  EXPECT_THAT(restored_steps(*job), ElementsAre(5, 5));
+}
+
+TEST(Coordinator, ASpareTakesASilentNodesPlaceAndRedundancyIsRebuilt) {
+  const auto job = start("5", "-1", "-1");
+  const AgentId spare = job->join(std::nullopt);
+  job->train(12);
+  job->agents[kSecond].silent = true;
+  job->wait(kSilenceLimit);
+  EXPECT_THAT(job->events<report::Fault>(), IsEmpty());
+
+  job->wait(Seconds(0.5));
+  EXPECT_EQ(job->agents[spare].node, Node(1));
+  EXPECT_THAT(restored_steps(*job), ElementsAre(10));
+  EXPECT_THAT(job->events<report::Restored>()[0].sources, ElementsAre(Tier::memory, Tier::replica));
+  EXPECT_THAT(job->committed(Tier::replica), ElementsAre(5, 10, 10));
+}
+
+TEST(Coordinator, AStalledUploadSkipsStepsAndDelaysNoFasterTier) {
+  const auto job = start("5", "10", "10");
+  job->stall(Tier::persistent);
+  job->train(35);
+  job->release();
+  job->train(5);
+  EXPECT_THAT(job->committed(Tier::replica), ElementsAre(5, 10, 15, 20, 25, 30, 35, 40));
+  EXPECT_THAT(job->committed(Tier::local), ElementsAre(10, 20, 30, 40));
+  EXPECT_THAT(job->committed(Tier::persistent), ElementsAre(10, 40));
+  EXPECT_EQ(job->events<report::Committed>().back().skipped, 2);
+}
+
+TEST(Coordinator, AnAncestorsUploadGoesOnAcrossARecovery) {
+  const auto job = start("-1", "-1", "10");
+  job->stall(Tier::persistent);
+  job->train(12);
+  job->kill_rank(kFirst);
+  job->release();
+  EXPECT_THAT(job->committed(Tier::persistent), ElementsAre(10));
+}
+
+TEST(Coordinator, AnUploadOfAnAbandonedStepIsNeverCommitted) {
+  const auto job = start("7", "-1", "10");
+  job->stall(Tier::persistent);
+  job->train(12);
+  job->disconnect(kSecond);
+  job->join(std::nullopt);
+  job->release();
+  EXPECT_THAT(restored_steps(*job), ElementsAre(7));
+  EXPECT_THAT(job->committed(Tier::persistent), IsEmpty());
+}
+
+TEST(Coordinator, AutomaticReplicasTakeOnePercentOfTheTime) {
+  const auto job = start("auto", "-1", "-1");
+  for (int second = 0; second < 12; ++second) {
+    job->train(1);
+    job->wait(Seconds(1));
+  }
+  // The model's copies cost 50 ms.
+  EXPECT_THAT(job->committed(Tier::replica), ElementsAre(1, 5, 10));
+}
+
+TEST(Coordinator, OnlyANewHighestStepRefillsTheRestartBudget) {
+  const auto job = start("-1", "-1", "-1");
+  for (int round = 0; round < 3; ++round) {
+    job->train(1);
+    job->kill_rank(kFirst);
+    job->kill_rank(kSecond);
+  }
+  EXPECT_FALSE(job->exit);
+
+  job->kill_rank(kFirst);
+  EXPECT_EQ(job->exit.value().status(), static_cast<int>(ExitStatus::failed));
+  EXPECT_THAT(job->exit->message(), HasSubstr("rank 0 died at step 3"));
+}
+
+}  // namespace
+}  // namespace backstay::coordinator
