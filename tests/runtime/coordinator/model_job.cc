@@ -177,13 +177,15 @@ void ModelJob::answer_copy(AgentId id, const proto::Copy& copy) {
 
 void ModelJob::answer_holds(AgentId id) {
   Agent& agent = agents.at(id);
-  for (const auto& [lane, hold] : std::map(agent.holds)) {
-    if (agent.own.contains(ckpt::from_proto(hold.checkpoint()))) {
-      agent.holds.erase(lane);
+  for (const auto lane : {proto::MEMORY_LANE, proto::REPLICA_LANE, proto::DISK_LANE}) {
+    const auto hold = agent.holds.find(lane);
+    if (hold != agent.holds.end() &&
+        agent.own.contains(ckpt::from_proto(hold->second.checkpoint()))) {
       proto::Report answer;
       answer.mutable_held()->set_lane(lane);
-      answer.mutable_held()->set_round(hold.round());
+      answer.mutable_held()->set_round(hold->second.round());
       answer.mutable_held()->set_held(true);
+      agent.holds.erase(hold);
       report(id, answer);
     }
   }
