@@ -3,17 +3,47 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <cstdint>
+
 #include "base/error.h"
 #include "base/units.h"
 
 namespace backstay {
 
+namespace {
+
+// A free range that starts on a huge page's boundary, which huge pages need. Null if there is none.
+void* reserve_aligned(std::size_t size) {
+  constexpr std::size_t kHugePage = 2 * kMiB;
+  const std::size_t padded = round_up(size, kHugePage) + kHugePage;
+  void* range = mmap(nullptr, padded, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (range == MAP_FAILED) {
+    return nullptr;
+  }
+  const auto address = reinterpret_cast<std::uintptr_t>(range);
+  const std::size_t before = round_up(address, kHugePage) - address;
+  const std::size_t end = before + round_up(size, getpagesize());
+  munmap(range, before);
+  munmap(static_cast<std::byte*>(range) + end, padded - end);
+  return static_cast<std::byte*>(range) + before;
+}
+
+}  // namespace
+
 Mapping::Mapping(std::size_t size, int protection, int flags, int file, std::string_view name) {
   if (size == 0) {
     return;
   }
-  void* address = mmap(nullptr, size, protection, flags, file, 0);
+  void* const place = reserve_aligned(size);
+  void* address =
+      mmap(place, size, protection, flags | (place != nullptr ? MAP_FIXED : 0), file, 0);
   if (address == MAP_FAILED) {
+    const int cause = errno;
+    if (place != nullptr) {
+      munmap(place, size);
+    }
+    errno = cause;
     throw_errno("map", name);
   }
   bytes_ = {static_cast<std::byte*>(address), size};

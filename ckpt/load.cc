@@ -43,7 +43,10 @@ LoadResult load_piece(SlotSet& slots, CheckpointId id, const std::vector<Candida
         result.other_layout = true;
         continue;
       }
-      index = index ? *index : slots.evict_for(id);
+      if (!index) {
+        index = slots.evict_for(id);
+        fault_in_slots(stop, {slots.slot(*index)->state()});
+      }
       const Chunks bad = fetch(*source, *slots.slot(*index), missing, stop);
       if (bad.size() < missing.size() || bad.empty()) {
         result.tiers.insert(candidate.tier);
