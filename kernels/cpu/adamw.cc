@@ -21,6 +21,9 @@ HWY_FLATTEN void update_chunk(const AdamW& shared, std::int64_t chunk) {
   constexpr std::int64_t kPage = 4 * kKiB / sizeof(float);
   const AdamW op = shared;
   const std::int64_t stride = op.chunks * op.chunk_size;
+  // Weights that no cache could hold are written past it too.
+  const bool stream_weights = op.weights.type == DType::bf16 && stride > std::int64_t{16 * kMiB} &&
+                              reinterpret_cast<std::uintptr_t>(op.weights.data) % 64 == 0;
   AdamFactors factors = op.factors;
   RunningChecksum sums[AdamW::kParts];
   for (std::int64_t at = chunk * op.chunk_size; at < (chunk + 1) * op.chunk_size; at += kLanes) {
@@ -29,13 +32,17 @@ HWY_FLATTEN void update_chunk(const AdamW& shared, std::int64_t chunk) {
     const AdamElement old = {hn::Load(kReals, from), hn::Load(kReals, from + stride),
                              hn::Load(kReals, from + 2 * stride)};
     const AdamElement next = adamw(old, load_whole(op.gradient, at), factors);
-    store_whole(next.weight, op.weights, at);
+    if (stream_weights) {
+      hn::Stream(to_bf16(next.weight), kHalves, static_cast<std::uint16_t*>(op.weights.data) + at);
+    } else {
+      store_whole(next.weight, op.weights, at);
+    }
     const Real parts[] = {next.weight, next.first_moment, next.second_moment};
 #pragma GCC unroll 3
     for (int part = 0; part < AdamW::kParts; ++part) {
       hwy::Prefetch(from + part * stride + kAhead);
       if (at % kPage == 0) {
-        // Slots lie on small pages, so their addresses are translated ahead of time too.
+        // A virtual machine's pages may be small, so addresses are translated ahead too.
         hwy::Prefetch(from + part * stride + 2 * kPage);
         hwy::Prefetch(op.to + part * stride + at + 2 * kPage);
       }
