@@ -16,6 +16,11 @@ struct Entry {
   std::optional<ManifestHead> head;
   // Why its manifest can't be read.
   std::string damage;
+  // A piece that its manifest lists is not there.
+  bool lacks_pieces = false;
+  bool pinned = false;
+  // Some program holds a Claim on it.
+  bool claimed = false;
 };
 
 // Oldest first. Throws NewerFormat rather than pass over a checkpoint that it can't read.
@@ -26,16 +31,22 @@ struct Retention {
   int keep = 1;
   // Checkpoints that are being read.
   std::vector<CheckpointId> in_use;
+  // Unless 0, the first checkpoint at or after each multiple of this many steps stays for good.
+  std::int64_t keep_every = 0;
 };
 
 // What may go now that `committed` is whole job-wide. Nothing newer than it is touched, and
 // checkpoints that are damaged or off the line stay until their step is older than all that is
-// kept.
+// kept. Pinned and claimed ones stay, beside the `keep` newest.
 std::vector<CheckpointId> choose_pruned(const std::vector<Entry>& entries,
                                         const ManifestHead& committed, const Retention& retention);
 
 // Removes the manifest, then the pieces, then the folder unless it holds files that aren't ours.
-void remove_checkpoint(Store& store, CheckpointId id);
+// Returns false, and leaves the checkpoint whole, if it turns out to be pinned or claimed.
+bool remove_checkpoint(Store& store, CheckpointId id);
+
+// Throws Error if the checkpoint was pruned first.
+void set_pinned(Store& store, CheckpointId id, bool pinned);
 
 // Applies choose_pruned() to a store, and returns the checkpoints that it still has.
 std::vector<ManifestHead> prune(Store& store, const ManifestHead& committed,

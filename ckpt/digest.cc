@@ -4,7 +4,6 @@
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 
-#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -20,23 +19,27 @@ void require(int result) {
 
 }  // namespace
 
-std::string digest(TensorReader& reader) {
+std::string digest(TensorReader& reader, const Meter& meter) {
   const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> hash(EVP_MD_CTX_new(),
                                                                      &EVP_MD_CTX_free);
   require(EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr));
-  std::vector<std::byte> buffer(kMiB);
-  for (const LogicalTensor& tensor : reader.tensors()) {
-    const std::string title = fmt::format("{}:{} {} [{}]\n", tensor.name.size(), tensor.name,
-                                          name_of(tensor.dtype), fmt::join(tensor.shape, ","));
-    require(EVP_DigestUpdate(hash.get(), title.data(), title.size()));
-    Slice part = whole(tensor, 0);
-    const std::int64_t total = part.count;
-    for (; part.first < total; part.first += part.count) {
-      part.count = std::min<std::int64_t>(kMiB / size_of(tensor.dtype), total - part.first);
-      reader.read(part, buffer);
-      require(EVP_DigestUpdate(hash.get(), buffer.data(), part.bytes()));
+  std::vector<const LogicalTensor*> tensors;
+  for (const StoredTensor& stored : reader.atlas().tensors()) {
+    if (!stored.tensor.owner) {
+      tensors.push_back(&stored.tensor);
     }
   }
+  stream(reader, tensors, [&](const Slice& part, Bytes bytes) {
+    if (const LogicalTensor& tensor = part.tensor; part.first == 0) {
+      const std::string title = fmt::format("{}:{} {} [{}]\n", tensor.name.size(), tensor.name,
+                                            name_of(tensor.dtype), fmt::join(tensor.shape, ","));
+      require(EVP_DigestUpdate(hash.get(), title.data(), title.size()));
+    }
+    require(EVP_DigestUpdate(hash.get(), bytes.data(), bytes.size()));
+    if (meter) {
+      meter(bytes.size());
+    }
+  });
   std::array<unsigned char, SHA256_DIGEST_LENGTH> sum{};
   require(EVP_DigestFinal_ex(hash.get(), sum.data(), nullptr));
   return fmt::format("{:02x}", fmt::join(sum, ""));

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/bytes.h"
 #include "base/dtype.h"
+#include "base/ids.h"
 
 namespace backstay::ckpt {
 
@@ -16,6 +18,10 @@ struct LogicalTensor {
   std::string name;
   DType dtype = DType::f32;
   Shape shape;
+  // Set for a per-rank value, such as a random state, of which each rank has its own under one
+  // name. These are outside the digest. A rank that saved none loads number `owner` mod n of the n
+  // that were saved.
+  std::optional<Rank> owner;
 
   bool operator==(const LogicalTensor&) const = default;
 };
@@ -43,19 +49,38 @@ struct Layout {
   // Each run of this many bytes has its own checksum; the last may be shorter. A multiple of
   // kBlockBytes, up to kLargestChunk.
   std::uint64_t chunk_bytes = kMiB;
+  // The names of the tensors of all ranks together, if the program knows them. A checkpoint with
+  // any other tensor is then refused. They are neither stored nor compared.
+  std::vector<std::string> model;
 
   std::size_t chunks() const { return divide_up(bytes, chunk_bytes); }
-  bool operator==(const Layout&) const = default;
+  bool operator==(const Layout& other) const {
+    return slices == other.slices && bytes == other.bytes && chunk_bytes == other.chunk_bytes;
+  }
 };
 
 constexpr std::uint64_t kLargestChunk = 16 * kMiB;
+// Far beyond any real tensor or piece, and far enough from overflow to compute freely.
+constexpr std::int64_t kMostElements = std::int64_t{1} << 48;
+constexpr std::size_t kMostAxes = 16;
+constexpr std::size_t kLongestName = kKiB;
+constexpr std::int64_t kMostRanks = 1 << 20;
 
 std::int64_t element_count(const Shape& shape);
 
 // All of `tensor`, at `offset` in a piece.
 Slice whole(const LogicalTensor& tensor, std::uint64_t offset);
 
-// Throws unless every slice lies inside its tensor and inside the piece.
+// "f32[4, 8]"
+std::string describe_type(const LogicalTensor& tensor);
+// Its name, with "@rank-3" for a per-rank value.
+std::string label_of(const LogicalTensor& tensor);
+
+// These throw unless every slice lies inside its tensor and inside the piece.
+void validate(const Slice& slice, std::uint64_t piece_bytes);
 void validate(const Layout& layout);
+
+// Tells layouts apart, so that a manifest needn't repeat them.
+std::uint32_t fingerprint(const Layout& layout);
 
 }  // namespace backstay::ckpt

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "ckpt/atlas.h"
 #include "ckpt/frame.h"
 #include "ckpt/names.h"
 #include "ckpt/wire.h"
@@ -11,27 +12,34 @@
 namespace backstay::ckpt {
 namespace {
 
-constexpr std::uint64_t kLargestManifest = 2048 * kMiB;
+void check_agreement(const ManifestHead& head, const Atlas& atlas) {
+  if (!std::ranges::equal(head.ranks_here, atlas.pieces(), {}, {}, &PieceSummary::rank)) {
+    throw Error("its two parts list different pieces");
+  }
+  if (std::ssize(head.ranks_here) == head.ranks) {
+    atlas.check_sizes();
+  }
+}
 
-Manifest read(Store& store, CheckpointId id, bool with_pieces) {
+Manifest read(Store& store, CheckpointId id, bool with_atlas) {
   const std::string name = store.describe(manifest_key(id));
   const std::string file = store.get(manifest_key(id), kLargestManifest);
   std::string_view rest = file;
   proto::ManifestHead head;
-  proto::ManifestBody body;
+  proto::Atlas atlas;
   parse(take_frame(rest, name), head, name);
-  const std::string_view body_bytes = take_frame(rest, name);
-  if (with_pieces) {
-    parse(body_bytes, body, name);
+  const std::string_view atlas_bytes = take_frame(rest, name);
+  if (with_atlas) {
+    parse(atlas_bytes, atlas, name);
   }
   try {
-    Manifest manifest{from_proto(head), from_proto(body)};
+    Manifest manifest{from_proto(head)};
     if (manifest.head.checkpoint != id) {
       throw Error("it belongs to {}", folder_of(manifest.head.checkpoint));
     }
-    if (with_pieces && !std::ranges::equal(manifest.head.ranks_here, manifest.pieces, {}, {},
-                                           &PieceRecord::rank)) {
-      throw Error("its two parts list different pieces");
+    if (with_atlas) {
+      manifest.atlas = std::make_shared<Atlas>(from_proto(atlas));
+      check_agreement(manifest.head, *manifest.atlas);
     }
     return manifest;
   } catch (const Error& error) {
@@ -41,21 +49,33 @@ Manifest read(Store& store, CheckpointId id, bool with_pieces) {
 
 }  // namespace
 
-ManifestHead write_manifest(Store& store, ManifestHead head, std::vector<PieceRecord> pieces) {
-  std::ranges::sort(pieces, {}, &PieceRecord::rank);
+ManifestHead write_manifest(Store& store, ManifestHead head, AtlasBuilder pieces) {
+  const Atlas atlas = std::move(pieces).finish(head.ranks);
   head.unix_time = unix_seconds();
   head.ranks_here.clear();
   head.bytes = 0;
   head.stored_bytes = 0;
-  for (const PieceRecord& piece : pieces) {
+  for (const PieceSummary& piece : atlas.pieces()) {
     head.ranks_here.push_back(piece.rank);
-    head.bytes += piece.layout->bytes;
+    head.bytes += piece.bytes;
     head.stored_bytes += piece.stored_bytes;
   }
   const std::string file =
-      frame(to_proto(head).SerializeAsString()) + frame(to_proto(pieces).SerializeAsString());
+      frame(to_proto(head).SerializeAsString()) + frame(to_proto(atlas).SerializeAsString());
+  if (file.size() > kLargestManifest) {
+    throw Error("step {} has too many irregular slices for one manifest", head.checkpoint.step);
+  }
   store.put(manifest_key(head.checkpoint), bytes_of(file));
   return head;
+}
+
+ManifestHead write_manifest(Store& store, ManifestHead head, std::vector<PieceRecord> pieces) {
+  std::ranges::sort(pieces, {}, &PieceRecord::rank);
+  AtlasBuilder builder;
+  for (const PieceRecord& piece : pieces) {
+    builder.add(piece);
+  }
+  return write_manifest(store, std::move(head), std::move(builder));
 }
 
 ManifestHead read_manifest_head(Store& store, CheckpointId id) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,8 @@ struct ManifestHead {
   std::uint64_t bytes = 0;
   std::uint64_t stored_bytes = 0;
   Recipe recipe;
+  // Of the checkpoint's step, where known.
+  std::optional<double> loss;
 };
 
 struct PieceRecord {
@@ -38,13 +41,20 @@ struct PieceRecord {
   std::uint64_t stored_bytes = 0;
 };
 
+constexpr std::uint64_t kLargestManifest = 1024 * kMiB;
+
+class Atlas;
+class AtlasBuilder;
+
 struct Manifest {
   ManifestHead head;
-  std::vector<PieceRecord> pieces;
+  std::shared_ptr<const Atlas> atlas;
 };
 
 // Commits a checkpoint whose pieces are already durable in `store`. Fills in the parts of the head
-// that follow from the pieces, and the time, and returns it.
+// that follow from the pieces, and the time, and returns it. If these are all of its pieces, and
+// their slices overlap or leave a hole, it throws and commits nothing.
+ManifestHead write_manifest(Store& store, ManifestHead head, AtlasBuilder pieces);
 ManifestHead write_manifest(Store& store, ManifestHead head, std::vector<PieceRecord> pieces);
 
 // Both verify the whole file. They throw NewerFormat, or Error with the file's name.

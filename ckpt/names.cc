@@ -30,10 +30,10 @@ std::string piece_key(CheckpointId id, Rank rank) {
   return folder_of(id) + "/" + piece_name(rank);
 }
 
-bool is_piece_name(const std::string& name) {
+std::optional<Rank> parse_piece_name(const std::string& name) {
   Rank rank;
   std::sscanf(name.c_str(), "rank-%18" SCNd64, &rank.value);
-  return piece_name(rank) == name;
+  return piece_name(rank) == name ? std::optional(rank) : std::nullopt;
 }
 
 }  // namespace backstay::ckpt

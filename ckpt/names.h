@@ -9,6 +9,7 @@
 namespace backstay::ckpt {
 
 constexpr const char* kManifestName = "manifest";
+constexpr const char* kPinName = "pin";
 
 // "step-00000200-g1798761600000001"
 std::string folder_of(CheckpointId id);
@@ -16,6 +17,6 @@ std::optional<CheckpointId> parse_folder(const std::string& name);
 
 std::string manifest_key(CheckpointId id);
 std::string piece_key(CheckpointId id, Rank rank);
-bool is_piece_name(const std::string& name);
+std::optional<Rank> parse_piece_name(const std::string& name);
 
 }  // namespace backstay::ckpt

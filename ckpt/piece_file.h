@@ -17,6 +17,12 @@ enum class Compression { none, zstd };
 PieceRecord write_piece(Store& store, PieceSource& source, Compression compression,
                         const std::stop_token& stop);
 
+// Fills a zeroed chunk with the piece's bytes from `offset` on. Called for each chunk in turn.
+using ChunkFiller = std::function<void(std::uint64_t offset, MutableBytes chunk)>;
+
+// The same for bytes that are in no tier yet, so `info` has no checksums. They are compressed.
+PieceRecord write_new_piece(Store& store, const PieceInfo& info, const ChunkFiller& fill);
+
 // Throws Error, with the file's name, if it is missing or its index is damaged.
 std::unique_ptr<PieceSource> open_piece(Store& store, CheckpointId id, Rank rank);
 

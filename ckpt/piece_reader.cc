@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/checksum.h"
+#include "base/mapping.h"
 #include "ckpt/codec.h"
 #include "ckpt/frame.h"
 #include "ckpt/names.h"
@@ -12,6 +13,7 @@ namespace backstay::ckpt {
 namespace {
 
 constexpr std::uint64_t kLargestIndex = 256 * kMiB;
+constexpr std::size_t kBatchBytes = 2 * kLargestChunk;
 
 struct StoredChunk {
   std::uint64_t offset;
@@ -59,30 +61,42 @@ class PieceFile : public PieceSource {
       file_->read(first_chunk * chunk_bytes, into, check.progress());
       return check.bad();
     }
+    const std::size_t end = first_chunk + divide_up(into.size(), chunk_bytes);
+    // Many chunks at a time, which an object store can fetch in parallel.
+    const std::size_t batch = std::min(kBatchBytes / chunk_bytes, end - first_chunk);
+    const Mapping buffer = Mapping::anonymous(batch * chunk_bytes);
+    Codec codec;
     Chunks bad;
-    for (std::size_t chunk = first_chunk; !into.empty(); ++chunk) {
+    Bytes fetched;
+    for (std::size_t chunk = first_chunk; chunk < end; ++chunk) {
       throw_if_stopped(stop);
+      if ((chunk - first_chunk) % batch == 0) {
+        fetched = fetch(chunk, std::min(chunk + batch, end), buffer.bytes());
+      }
+      const StoredChunk& stored = chunks_[chunk];
+      const Bytes bytes = fetched.first(stored.bytes);
       const MutableBytes decoded = into.first(std::min(chunk_bytes, into.size()));
-      if (!decode(chunks_.at(chunk), decoded) || checksum(decoded) != info().checksums[chunk]) {
+      if (checksum(bytes) != stored.checksum || !codec.decode({stored.encoding, bytes}, decoded) ||
+          checksum(decoded) != info().checksums[chunk]) {
         bad.push_back(chunk);
       }
+      fetched = fetched.subspan(bytes.size());
       into = into.subspan(decoded.size());
     }
     return bad;
   }
 
  private:
-  bool decode(const StoredChunk& chunk, MutableBytes decoded) {
-    buffer_.resize(std::max<std::size_t>(buffer_.size(), chunk.bytes));
-    const MutableBytes stored = MutableBytes(buffer_).first(chunk.bytes);
-    file_->read(chunk.offset, stored, {});
-    return checksum(stored) == chunk.checksum && codec_.decode({chunk.encoding, stored}, decoded);
+  Bytes fetch(std::size_t first_chunk, std::size_t end_chunk, MutableBytes buffer) {
+    const std::uint64_t offset = chunks_.at(first_chunk).offset;
+    const StoredChunk& last = chunks_.at(end_chunk - 1);
+    const MutableBytes bytes = buffer.first(last.offset + last.bytes - offset);
+    file_->read(offset, bytes, {});
+    return bytes;
   }
 
   std::unique_ptr<Store::Reader> file_;
   std::vector<StoredChunk> chunks_;
-  Codec codec_;
-  std::vector<std::byte> buffer_;
 };
 
 // Returns the number of bytes before the index, which is what the file's last eight bytes hold.

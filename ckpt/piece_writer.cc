@@ -30,30 +30,25 @@ std::vector<DType> likely_types(const Layout& layout) {
   return types;
 }
 
+void refuse(const PieceSource& source, const Chunks& bad) {
+  if (!bad.empty()) {
+    throw Error("{}", describe_damage(source.name(), bad));
+  }
+}
+
 class PieceWriter {
  public:
-  PieceWriter(Store& store, PieceSource& source, Compression compression)
-      : source_(source),
-        info_(source.info()),
+  PieceWriter(Store& store, const PieceInfo& info, Compression compression)
+      : info_(info),
         compression_(compression),
         file_(store.create(piece_key(info_.checkpoint, info_.rank),
                            compression == Compression::none ? info_.layout->bytes : 0)),
         index_(to_proto(info_)),
         types_(likely_types(*info_.layout)) {}
 
-  PieceRecord write(const std::stop_token& stop) {
-    if (const Slot* slot = source_.slot()) {
-      // Checked after it is written, which also shows that the slot didn't change meanwhile.
-      ChunkCheck check(info_, 0, slot->state(), stop);
-      append(0, slot->state(), check.progress());
-      refuse(check.bad());
-    } else {
-      read_in_parts(source_, 0, info_.layout->bytes, stop,
-                    [this](std::size_t first_chunk, Bytes part, const Chunks& bad) {
-                      refuse(bad);
-                      append(first_chunk, part, [](std::size_t) {});
-                    });
-    }
+  void add_checksum(Bytes chunk) { index_.add_checksums(checksum(chunk)); }
+
+  PieceRecord finish() {
     std::string trailer = frame(index_.SerializeAsString());
     trailer += text_of(std::as_bytes(std::span(&written_, 1)));
     file_->append(bytes_of(trailer), {});
@@ -61,13 +56,7 @@ class PieceWriter {
     return {info_.rank, info_.layout, written_ + trailer.size()};
   }
 
- private:
-  void refuse(const Chunks& bad) const {
-    if (!bad.empty()) {
-      throw Error("{}", describe_damage(source_.name(), bad));
-    }
-  }
-
+  // Whole chunks, from number `chunk` on.
   void append(std::size_t chunk, Bytes bytes, const Progress& progress) {
     if (compression_ == Compression::none) {
       file_->append(bytes, progress);
@@ -87,7 +76,7 @@ class PieceWriter {
     }
   }
 
-  PieceSource& source_;
+ private:
   const PieceInfo& info_;
   Compression compression_;
   std::unique_ptr<Store::Writer> file_;
@@ -102,7 +91,34 @@ class PieceWriter {
 PieceRecord write_piece(Store& store, PieceSource& source, Compression compression,
                         const std::stop_token& stop) {
   throw_if_stopped(stop);
-  return PieceWriter(store, source, compression).write(stop);
+  const PieceInfo& info = source.info();
+  PieceWriter writer(store, info, compression);
+  if (const Slot* slot = source.slot()) {
+    // Checked after it is written, which also shows that the slot didn't change meanwhile.
+    ChunkCheck check(info, 0, slot->state(), stop);
+    writer.append(0, slot->state(), check.progress());
+    refuse(source, check.bad());
+  } else {
+    read_in_parts(source, 0, info.layout->bytes, stop,
+                  [&](std::size_t first_chunk, Bytes part, const Chunks& bad) {
+                    refuse(source, bad);
+                    writer.append(first_chunk, part, [](std::size_t) {});
+                  });
+  }
+  return writer.finish();
+}
+
+PieceRecord write_new_piece(Store& store, const PieceInfo& info, const ChunkFiller& fill) {
+  const Layout& layout = *info.layout;
+  PieceWriter writer(store, info, Compression::zstd);
+  std::vector<std::byte> chunk;
+  for (std::uint64_t offset = 0; offset < layout.bytes; offset += chunk.size()) {
+    chunk.assign(std::min(layout.chunk_bytes, layout.bytes - offset), std::byte{0});
+    fill(offset, chunk);
+    writer.add_checksum(chunk);
+    writer.append(offset / layout.chunk_bytes, chunk, [](std::size_t) {});
+  }
+  return writer.finish();
 }
 
 }  // namespace backstay::ckpt

@@ -26,8 +26,9 @@ void sync_folder(const fs::path& folder) {
 
 class File : public Store::Writer, public Store::Reader {
  public:
-  File(fs::path path, Fd file, PosixStore::Access access)
-      : path_(std::move(path)),
+  File(const fs::path& root, const std::string& key, Fd file, PosixStore::Access access)
+      : path_(root / key),
+        depth_(std::ranges::count(key, '/') + 1),
         file_(std::move(file)),
         size_(file_size(file_, path_.native())),
         may_be_direct_(access == PosixStore::Access::direct),
@@ -43,7 +44,12 @@ class File : public Store::Writer, public Store::Reader {
     checked(fsync(file_.get()), "sync", path_.native());
     // Some file systems only upload, or only report a full disk, at close.
     checked(close(file_.release()), "close", path_.native());
-    sync_folder(path_.parent_path());
+    // A folder may have been made by a writer that has yet to sync its name, or that failed to.
+    fs::path folder = path_;
+    for (std::ptrdiff_t level = 0; level < depth_; ++level) {
+      folder = folder.parent_path();
+      sync_folder(folder);
+    }
   }
 
   std::uint64_t size() const override { return size_; }
@@ -64,6 +70,7 @@ class File : public Store::Writer, public Store::Reader {
   }
 
   fs::path path_;
+  std::ptrdiff_t depth_;
   Fd file_;
   std::uint64_t size_;
   bool may_be_direct_;
@@ -101,7 +108,7 @@ std::unique_ptr<Store::Writer> PosixStore::create(const std::string& key,
   remove(key);
   Fd file = open_file(path, O_WRONLY | O_CREAT | O_EXCL);
   const int number = file.get();
-  auto writer = std::make_unique<File>(path, std::move(file), access_);
+  auto writer = std::make_unique<File>(root_, key, std::move(file), access_);
   // Writes that extend a file are served one at a time.
   if (access_ == Access::direct && least_bytes > 0 &&
       fallocate(number, 0, 0, static_cast<off_t>(least_bytes)) < 0 && errno != EOPNOTSUPP) {
@@ -111,7 +118,10 @@ std::unique_ptr<Store::Writer> PosixStore::create(const std::string& key,
 }
 
 std::unique_ptr<Store::Reader> PosixStore::open(const std::string& key) {
-  return std::make_unique<File>(root_ / key, open_file(root_ / key, O_RDONLY), access_);
+  // Opening a pipe would wait for a writer.
+  Fd file = open_file(root_ / key, O_RDONLY | O_NONBLOCK);
+  fcntl(file.get(), F_SETFL, 0);
+  return std::make_unique<File>(root_, key, std::move(file), access_);
 }
 
 bool PosixStore::create_exclusively(const std::string& key, Bytes bytes) {
@@ -121,8 +131,14 @@ bool PosixStore::create_exclusively(const std::string& key, Bytes bytes) {
   if (number < 0 && errno == EEXIST) {
     return false;
   }
-  File file(path, Fd(checked(number, "create", path.native())), Access::sequential);
-  file.append(bytes, {});
+  File file(root_, key, Fd(checked(number, "create", path.native())), Access::sequential);
+  try {
+    file.append(bytes, {});
+  } catch (const Error&) {
+    // Or a disk that was full once would leave an empty file in everyone's way.
+    unlink(path.c_str());
+    throw;
+  }
   file.finish();
   return true;
 }
@@ -134,7 +150,8 @@ std::vector<std::string> PosixStore::list(const std::string& folder) {
        !error && entry != fs::directory_iterator(); entry.increment(error)) {
     names.push_back(entry->path().filename());
   }
-  if (error && error != std::errc::no_such_file_or_directory) {
+  if (error && error != std::errc::no_such_file_or_directory &&
+      (error != std::errc::not_a_directory || folder.empty())) {
     throw Error("cannot list {}: {}", describe(folder), error.message());
   }
   std::ranges::sort(names);
@@ -142,9 +159,19 @@ std::vector<std::string> PosixStore::list(const std::string& folder) {
 }
 
 void PosixStore::remove(const std::string& key) {
-  if (std::remove((root_ / key).c_str()) < 0 && errno != ENOENT && errno != ENOTEMPTY) {
+  const fs::path folder = fs::path(key).parent_path();
+  if (std::error_code ignored; !folder.empty() && fs::is_symlink(root_ / folder, ignored)) {
+    return;
+  }
+  const auto call = key.ends_with('/') ? &rmdir : &unlink;
+  if (call((root_ / key).c_str()) < 0 && errno != ENOENT && errno != ENOTEMPTY &&
+      errno != ENOTDIR) {
     throw_errno("remove", describe(key));
   }
+}
+
+void PosixStore::sync(const std::string& folder) {
+  sync_folder(root_ / folder);
 }
 
 std::string PosixStore::describe(const std::string& key) const {

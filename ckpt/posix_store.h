@@ -6,7 +6,8 @@
 
 namespace backstay::ckpt {
 
-// A store in a folder, which is made when it is first written to. It never renames.
+// A store in a folder, which is made when it is first written to. It never renames, and
+// removes nothing from a folder that is linked into it.
 class PosixStore : public Store {
  public:
   enum class Access {
@@ -23,6 +24,7 @@ class PosixStore : public Store {
   bool create_exclusively(const std::string& key, Bytes bytes) override;
   std::vector<std::string> list(const std::string& folder) override;
   void remove(const std::string& key) override;
+  void sync(const std::string& folder) override;
   std::string describe(const std::string& key) const override;
 
  private:

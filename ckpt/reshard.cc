@@ -1,24 +1,59 @@
 #include "ckpt/reshard.h"
 
 #include <algorithm>
+#include <iterator>
+#include <set>
 
 #include "base/checksum.h"
-#include "ckpt/piece_file.h"
+#include "base/error.h"
 #include "ckpt/tensor_reader.h"
 
 namespace backstay::ckpt {
+namespace {
+
+using Names = std::set<std::string_view>;
+
+// "a, b and 7 more" for the names that only `these` has.
+std::string list_extra(const Names& these, const Names& others) {
+  constexpr std::size_t kMostNamed = 12;
+  std::vector<std::string_view> extra;
+  std::ranges::set_difference(these, others, std::back_inserter(extra));
+  const std::size_t named = std::min(extra.size(), kMostNamed);
+  return fmt::format("{}{}", fmt::join(std::span(extra).first(named), ", "),
+                     named < extra.size() ? fmt::format(" and {} more", extra.size() - named) : "");
+}
+
+// Only a rank that knows the whole model can tell that the checkpoint has too much.
+void check_same_model(const Atlas& atlas, const Layout& layout, bool knows_all) {
+  Names stored;
+  for (const StoredTensor& each : atlas.tensors()) {
+    stored.insert(each.tensor.name);
+  }
+  Names wanted(layout.model.begin(), layout.model.end());
+  for (const Slice& slice : layout.slices) {
+    wanted.insert(slice.tensor.name);
+  }
+  std::vector<std::string> differences;
+  if (const std::string missing = list_extra(wanted, stored); !missing.empty()) {
+    differences.push_back("it has no tensor " + missing);
+  }
+  if (const std::string unused = list_extra(stored, wanted); knows_all && !unused.empty()) {
+    differences.push_back("this model has no tensor " + unused);
+  }
+  if (!differences.empty()) {
+    throw InputError("the checkpoint is of another model: {}", fmt::join(differences, "; "));
+  }
+}
+
+}  // namespace
 
 void reshard_piece(SlotSet& slots, Store& store, CheckpointId id, const std::stop_token& stop) {
-  const auto open = [&](Rank rank, std::size_t copy) {
-    return copy == 0 ? open_piece(store, id, rank) : nullptr;
-  };
-  TensorReader reader(read_manifest(store, id).pieces, open, stop);
+  TensorReader reader(store, id, stop);
   const Layout& layout = slots.layout();
+  check_same_model(reader.atlas(), layout, !layout.model.empty() || slots.ranks() == 1);
   const int index = slots.evict_for(id);
   const auto slot = slots.slot(index);
-  for (const Slice& slice : layout.slices) {
-    reader.read(slice, slot->state().subspan(slice.offset, slice.bytes()));
-  }
+  reader.read(layout.slices, slot->state());
   for (std::size_t chunk = 0; chunk < layout.chunks(); ++chunk) {
     const Bytes rest = slot->state().subspan(chunk * layout.chunk_bytes);
     slot->checksums()[chunk] = checksum(rest.first(std::min(layout.chunk_bytes, rest.size())));

@@ -9,7 +9,7 @@ namespace backstay::ckpt {
 
 // Fills one of `slots` from a checkpoint that is committed in `store` at any layout, reading only
 // the chunks that the slots' layout needs. The caller must be the slots' only writer. Throws
-// InputError if the checkpoint lacks one of the layout's tensors, and Error if it is damaged.
+// InputError with the tensors' names if it is of another model, and Error if it is damaged.
 void reshard_piece(SlotSet& slots, Store& store, CheckpointId id, const std::stop_token& stop);
 
 }  // namespace backstay::ckpt

@@ -45,8 +45,10 @@ class Store {
   virtual bool create_exclusively(const std::string& key, Bytes bytes) = 0;
   // The names directly in a folder ("" is the top), sorted. A missing folder is empty.
   virtual std::vector<std::string> list(const std::string& folder) = 0;
-  // Removes a file or an empty folder, if it is there.
+  // Removes a file or, given "folder/", an empty folder, if it is there.
   virtual void remove(const std::string& key) = 0;
+  // Returns once the removals in a folder are durable.
+  virtual void sync(const std::string& folder) = 0;
   // The key as a user would look for it.
   virtual std::string describe(const std::string& key) const = 0;
 
@@ -55,5 +57,8 @@ class Store {
   std::string get(const std::string& key, std::uint64_t most_bytes);
   bool contains(const std::string& folder, const std::string& name);
 };
+
+// Told how many more bytes of some long work are done.
+using Meter = std::function<void(std::uint64_t bytes)>;
 
 }  // namespace backstay::ckpt

@@ -1,203 +1,178 @@
 #include "ckpt/tensor_reader.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <optional>
+#include <map>
 #include <utility>
 
 #include "base/error.h"
-#include "base/mapping.h"
+#include "ckpt/copies.h"
+#include "ckpt/geometry.h"
 
 namespace backstay::ckpt {
 namespace {
 
-constexpr std::size_t kCacheBytes = 64 * kMiB;
 constexpr std::size_t kMostOpenPieces = 64;
+// An open piece holds its layout, so these bound the memory too.
+constexpr std::size_t kMostOpenSlices = 50'000;
+constexpr std::size_t kMostSlicesInWindow = 16'384;
 
-// Elements that are adjacent both in a logical tensor and in a slice of it.
-struct Run {
-  std::int64_t in_tensor;
-  std::int64_t in_slice;
-  std::int64_t count;
-};
-
-std::vector<Run> runs_of(const Slice& slice) {
-  const Shape& shape = slice.tensor.shape;
-  // A row is as many of the box's elements as lie together in the tensor.
-  std::int64_t row = 1;
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    row *= slice.box_shape[axis];
-    if (slice.box_shape[axis] != shape[axis]) {
-      break;
-    }
+const StoredTensor& find(const Atlas& atlas, const LogicalTensor& tensor) {
+  const StoredTensor* stored = atlas.find(tensor);
+  if (stored == nullptr) {
+    throw InputError("the checkpoint is of another model: it has no tensor {}", label_of(tensor));
   }
-  std::vector<Run> runs;
-  for (std::int64_t done = 0; done < slice.count; done += runs.back().count) {
-    std::int64_t in_tensor = 0;
-    std::int64_t rest = slice.first + done;
-    std::int64_t stride = 1;
-    for (std::size_t axis = shape.size(); axis-- > 0; stride *= shape[axis]) {
-      in_tensor += (slice.box_start[axis] + rest % slice.box_shape[axis]) * stride;
-      rest /= slice.box_shape[axis];
-    }
-    runs.push_back(
-        {in_tensor, done, std::min(row - (slice.first + done) % row, slice.count - done)});
+  if (stored->tensor.dtype != tensor.dtype || stored->tensor.shape != tensor.shape) {
+    throw InputError("the checkpoint is of another model: its {} is {}, not {}", label_of(tensor),
+                     describe_type(stored->tensor), describe_type(tensor));
   }
-  return runs;
-}
-
-std::string describe(const LogicalTensor& tensor) {
-  return fmt::format("{}[{}]", name_of(tensor.dtype), fmt::join(tensor.shape, ", "));
+  return *stored;
 }
 
 }  // namespace
 
-struct TensorReader::StoredRun {
-  std::int64_t begin;
-  std::int64_t end;
-  const PieceRecord* piece;
-  std::uint64_t offset;
+// What one stored slice gives to one wanted slice.
+struct TensorReader::Move {
+  Slice from;
+  const Slice* to;
+
+  // Visits the byte ranges that it takes from [begin, end) of the piece, with their destinations.
+  template <class Visit>
+  void for_each_range(std::uint64_t begin, std::uint64_t end, Visit visit) const {
+    const std::size_t width = size_of(from.tensor.dtype);
+    const std::uint64_t skipped = (std::max(begin, from.offset) - from.offset) / width;
+    Slice rest = from;
+    rest.first += skipped;
+    rest.count -= skipped;
+    for_each_shared_run(rest, *to, [&](const SharedRun& run) {
+      const std::uint64_t source = from.offset + (skipped + run.in_left) * width;
+      const std::uint64_t low = std::max(source, begin);
+      const std::uint64_t high = std::min(source + run.count * width, end);
+      if (low < high) {
+        visit(low, high, to->offset + run.in_right * width + (low - source));
+      }
+      return high < end;
+    });
+  }
+  std::uint64_t end() const { return from.offset + from.bytes(); }
 };
 
-struct TensorReader::OpenPiece {
-  const PieceRecord* piece;
-  Mapping buffer;
-  std::vector<std::unique_ptr<PieceSource>> copies;
-  std::optional<std::size_t> chunk;
-  Bytes bytes;
-};
+TensorReader::TensorReader(std::shared_ptr<const Atlas> atlas, Open open, std::stop_token stop)
+    : atlas_(std::move(atlas)),
+      open_(std::move(open)),
+      stop_(std::move(stop)),
+      buffer_(Mapping::anonymous(kLargestChunk)) {}
 
-TensorReader::TensorReader(std::vector<PieceRecord> pieces, Open open, std::stop_token stop)
-    : pieces_(std::move(pieces)), open_(std::move(open)), stop_(std::move(stop)) {
-  for (const PieceRecord& piece : pieces_) {
-    for (const Slice& slice : piece.layout->slices) {
-      std::vector<Holder>& holders = holders_[slice.tensor.name];
-      holders.push_back({&piece, &slice});
-      if (holders.front().slice->tensor != slice.tensor) {
-        throw Error("tensor {} is stored with two different shapes or types", slice.tensor.name);
+TensorReader::TensorReader(Store& store, CheckpointId id, std::stop_token stop)
+    : TensorReader(
+          read_manifest(store, id).atlas,
+          [&store, id](const PieceSummary& piece) { return open_copies({&store}, id, piece); },
+          std::move(stop)) {}
+
+void TensorReader::read(std::span<const Slice> slices, MutableBytes into) {
+  std::map<Rank, std::vector<Move>> moves;
+  for (const Slice& wanted : slices) {
+    std::int64_t found = 0;
+    find(*atlas_, wanted.tensor).for_each_slice([&](Rank rank, const Slice& stored) {
+      const std::int64_t count = count_shared(stored, wanted);
+      if (count > 0) {
+        moves[rank].push_back({stored, &wanted});
       }
+      found += count;
+    });
+    if (found != wanted.count) {
+      throw Error("the checkpoint lacks part of tensor {}", label_of(wanted.tensor));
+    }
+  }
+  for (auto& [rank, from_piece] : moves) {
+    read_piece(rank, from_piece, into);
+  }
+}
+
+void TensorReader::read_piece(Rank rank, std::vector<Move>& moves, MutableBytes into) {
+  const PieceSummary* piece = atlas_->piece(rank);
+  if (piece == nullptr) {
+    throw Error("the checkpoint's manifest is damaged: it has no piece of rank {}", rank);
+  }
+  PieceSource& source = source_of(*piece);
+  const std::size_t chunk_bytes = piece->chunk_bytes;
+  std::vector<bool> needed(divide_up(piece->bytes, chunk_bytes));
+  for (const Move& move : moves) {
+    validate(move.from, piece->bytes);
+    move.for_each_range(0, piece->bytes, [&](std::uint64_t low, std::uint64_t high, auto) {
+      std::fill(needed.begin() + low / chunk_bytes, needed.begin() + divide_up(high, chunk_bytes),
+                true);
+    });
+  }
+  std::ranges::sort(moves, {}, [](const Move& move) { return move.from.offset; });
+  auto pending = moves.begin();
+  for (auto run = needed.begin(); (run = std::find(run, needed.end(), true)) != needed.end();) {
+    const std::size_t first_chunk = run - needed.begin();
+    const auto most = std::min<std::size_t>(kLargestChunk / chunk_bytes, needed.end() - run);
+    run = std::find(run, run + most, false);
+    const std::uint64_t begin = first_chunk * chunk_bytes;
+    const std::uint64_t end = std::min(piece->bytes, (run - needed.begin()) * chunk_bytes);
+    const MutableBytes bytes = buffer_.bytes().first(end - begin);
+    if (const Chunks bad = source.read(first_chunk, bytes, stop_); !bad.empty()) {
+      throw Error("{}", describe_damage(source.name(), bad));
+    }
+    pending = std::find_if(pending, moves.end(), [&](const Move& m) { return m.end() > begin; });
+    for (auto move = pending; move != moves.end() && move->from.offset < end; ++move) {
+      move->for_each_range(begin, end, [&](std::uint64_t low, std::uint64_t high, auto to) {
+        std::copy_n(&bytes[low - begin], high - low, &into[to]);
+      });
     }
   }
 }
 
-TensorReader::~TensorReader() = default;
-
-std::vector<LogicalTensor> TensorReader::tensors() const {
-  std::vector<LogicalTensor> tensors;
-  tensors.reserve(holders_.size());
-  for (const auto& [name, holders] : holders_) {
-    tensors.push_back(holders.front().slice->tensor);
+PieceSource& TensorReader::source_of(const PieceSummary& piece) {
+  const auto found = std::ranges::find(sources_, piece.rank,
+                                       [](const auto& source) { return source->info().rank; });
+  if (found != sources_.end()) {
+    sources_.splice(sources_.begin(), sources_, found);
+    return *sources_.front();
   }
-  return tensors;
+  std::size_t pieces = 0;
+  std::size_t slices = 0;
+  sources_.remove_if([&](const auto& source) {
+    slices += source->info().layout->slices.size();
+    return ++pieces >= kMostOpenPieces || slices > kMostOpenSlices;
+  });
+  return *sources_.emplace_front(open_(piece));
 }
 
-void TensorReader::read(const Slice& slice, MutableBytes into) {
-  select(slice.tensor);
-  const std::size_t width = size_of(slice.tensor.dtype);
-  for (Run run : runs_of(slice)) {
-    auto stored = std::ranges::upper_bound(runs_, run.in_tensor, {}, &StoredRun::end);
-    for (; run.count > 0; ++stored) {
-      if (stored == runs_.end() || stored->begin > run.in_tensor) {
-        throw Error("the checkpoint lacks part of tensor {}", slice.tensor.name);
+void for_each_window(std::span<const LogicalTensor* const> tensors,
+                     const std::function<void(std::span<const Slice>)>& visit) {
+  std::vector<Slice> window;
+  std::size_t used = 0;
+  for (const LogicalTensor* tensor : tensors) {
+    const std::size_t width = size_of(tensor->dtype);
+    Slice part = whole(*tensor, 0);
+    const std::int64_t total = part.count;
+    do {
+      if (used + width > kWindowBytes || window.size() == kMostSlicesInWindow) {
+        visit(window);
+        window.clear();
+        used = 0;
       }
-      const std::int64_t count = std::min(run.count, stored->end - run.in_tensor);
-      copy(*stored->piece, stored->offset + (run.in_tensor - stored->begin) * width,
-           into.subspan(run.in_slice * width, count * width));
-      run = {run.in_tensor + count, run.in_slice + count, run.count - count};
-    }
+      part.offset = used;
+      part.count = std::min<std::int64_t>((kWindowBytes - used) / width, total - part.first);
+      window.push_back(part);
+      used += part.bytes();
+      part.first += part.count;
+    } while (part.first < total);
   }
+  visit(window);
 }
 
-void TensorReader::select(const LogicalTensor& tensor) {
-  if (selected_ != nullptr && *selected_ == tensor) {
-    return;
-  }
-  const auto found = holders_.find(tensor.name);
-  if (found == holders_.end()) {
-    throw InputError("the checkpoint is of another model: it has no tensor {}", tensor.name);
-  }
-  const LogicalTensor& stored = found->second.front().slice->tensor;
-  if (stored != tensor) {
-    throw InputError("the checkpoint is of another model: its {} is {}, not {}", tensor.name,
-                     describe(stored), describe(tensor));
-  }
-  selected_ = nullptr;
-  runs_.clear();
-  for (const Holder& holder : found->second) {
-    for (const Run& run : runs_of(*holder.slice)) {
-      runs_.push_back({run.in_tensor, run.in_tensor + run.count, holder.piece,
-                       holder.slice->offset + run.in_slice * size_of(tensor.dtype)});
+void stream(TensorReader& reader, std::span<const LogicalTensor* const> tensors,
+            const std::function<void(const Slice&, Bytes)>& visit) {
+  const Mapping buffer = Mapping::anonymous(kWindowBytes);
+  for_each_window(tensors, [&](std::span<const Slice> window) {
+    reader.read(window, buffer.bytes());
+    for (const Slice& slice : window) {
+      visit(slice, buffer.bytes().subspan(slice.offset, slice.bytes()));
     }
-  }
-  std::ranges::sort(runs_, {}, &StoredRun::begin);
-  const auto overlap = [](const StoredRun& a, const StoredRun& b) { return a.end > b.begin; };
-  if (std::ranges::adjacent_find(runs_, overlap) != runs_.end()) {
-    throw Error("the checkpoint holds part of tensor {} twice", tensor.name);
-  }
-  selected_ = &stored;
-}
-
-void TensorReader::copy(const PieceRecord& piece, std::uint64_t offset, MutableBytes into) {
-  const std::size_t chunk_bytes = piece.layout->chunk_bytes;
-  while (!into.empty()) {
-    const Bytes from = chunk_of(piece, offset / chunk_bytes).subspan(offset % chunk_bytes);
-    const std::size_t size = std::min(from.size(), into.size());
-    std::copy_n(from.begin(), size, into.begin());
-    into = into.subspan(size);
-    offset += size;
-  }
-}
-
-Bytes TensorReader::chunk_of(const PieceRecord& piece, std::size_t chunk) {
-  const auto found = std::ranges::find(open_pieces_, &piece, &OpenPiece::piece);
-  if (found != open_pieces_.end()) {
-    open_pieces_.splice(open_pieces_.begin(), open_pieces_, found);
-  } else {
-    const std::size_t chunk_bytes = piece.layout->chunk_bytes;
-    while (open_pieces_.size() >= std::min(kMostOpenPieces, kCacheBytes / chunk_bytes)) {
-      open_pieces_.pop_back();
-    }
-    open_pieces_.push_front({&piece, Mapping::anonymous(chunk_bytes)});
-  }
-  OpenPiece& open = open_pieces_.front();
-  if (open.chunk != chunk) {
-    fetch(open, chunk);
-  }
-  return open.bytes;
-}
-
-void TensorReader::fetch(OpenPiece& open, std::size_t chunk) {
-  const Layout& layout = *open.piece->layout;
-  const MutableBytes bytes = open.buffer.bytes().first(
-      std::min(layout.chunk_bytes, layout.bytes - chunk * layout.chunk_bytes));
-  open.chunk.reset();
-  std::string problem = fmt::format("rank {}'s piece is missing", open.piece->rank);
-  for (std::size_t copy = 0;; ++copy) {
-    try {
-      open.copies.resize(std::max(open.copies.size(), copy + 1));
-      if (!open.copies[copy]) {
-        auto source = open_(open.piece->rank, copy);
-        if (!source) {
-          break;
-        }
-        if (*source->info().layout != layout) {
-          throw Error("{} doesn't match its manifest", source->name());
-        }
-        open.copies[copy] = std::move(source);
-      }
-      const Chunks bad = open.copies[copy]->read(chunk, bytes, stop_);
-      if (bad.empty()) {
-        open.chunk = chunk;
-        open.bytes = bytes;
-        return;
-      }
-      problem = describe_damage(open.copies[copy]->name(), bad);
-    } catch (const Error& error) {
-      problem = error.what();
-    }
-  }
-  throw Error("{}", problem);
+  });
 }
 
 }  // namespace backstay::ckpt

@@ -2,56 +2,58 @@
 
 #include <functional>
 #include <list>
-#include <map>
 #include <memory>
+#include <span>
 #include <stop_token>
-#include <string>
 #include <vector>
 
-#include "ckpt/manifest.h"
+#include "base/mapping.h"
+#include "ckpt/atlas.h"
 #include "ckpt/piece.h"
 
 namespace backstay::ckpt {
 
-// Reads any slice of a checkpoint's logical tensors, whatever layout stored them. It fetches only
-// the chunks that it needs, verifies each, and keeps a bounded number. Not thread-safe.
+// Reads any slices of a checkpoint's logical tensors, whatever layout stored them, in bounded
+// memory. Not thread-safe.
 class TensorReader {
  public:
-  // Opens copy number `copy` of a rank's piece, or returns null when there are no more.
-  using Open = std::function<std::unique_ptr<PieceSource>(Rank rank, std::size_t copy)>;
+  using Open = std::function<std::unique_ptr<PieceSource>(const PieceSummary&)>;
 
-  TensorReader(std::vector<PieceRecord> pieces, Open open, std::stop_token stop = {});
-  ~TensorReader();
+  // `atlas` must be of a whole checkpoint.
+  TensorReader(std::shared_ptr<const Atlas> atlas, Open open, std::stop_token stop = {});
+  // The checkpoint that is committed in `store`, which must outlive this.
+  TensorReader(Store& store, CheckpointId id, std::stop_token stop = {});
 
-  // Sorted by name.
-  std::vector<LogicalTensor> tensors() const;
+  const Atlas& atlas() const { return *atlas_; }
 
-  // Packs the elements of `slice` at the start of `into`; the slice's offset is not used. Throws
-  // InputError if the checkpoint has no such tensor, and Error if no copy of a chunk is intact.
-  void read(const Slice& slice, MutableBytes into);
+  // Puts each slice at its offset in `into`. One call fetches only the chunks that it needs, each
+  // once, and verifies them. Throws InputError if the checkpoint has no such tensor, and Error if a
+  // chunk is damaged.
+  void read(std::span<const Slice> slices, MutableBytes into);
 
  private:
-  struct Holder {
-    const PieceRecord* piece;
-    const Slice* slice;
-  };
-  struct StoredRun;
-  struct OpenPiece;
+  struct Move;
 
-  void select(const LogicalTensor& tensor);
-  void copy(const PieceRecord& piece, std::uint64_t offset, MutableBytes into);
-  Bytes chunk_of(const PieceRecord& piece, std::size_t chunk);
-  void fetch(OpenPiece& open, std::size_t chunk);
+  void read_piece(Rank rank, std::vector<Move>& moves, MutableBytes into);
+  PieceSource& source_of(const PieceSummary& piece);
 
-  std::vector<PieceRecord> pieces_;
+  std::shared_ptr<const Atlas> atlas_;
   Open open_;
   std::stop_token stop_;
-  std::map<std::string_view, std::vector<Holder>> holders_;
-  // Where the elements of the tensor that was read last are stored, in their logical order.
-  const LogicalTensor* selected_ = nullptr;
-  std::vector<StoredRun> runs_;
+  Mapping buffer_;
   // Most recently used first.
-  std::list<OpenPiece> open_pieces_;
+  std::list<std::unique_ptr<PieceSource>> sources_;
 };
+
+// What for_each_window() needs of a buffer.
+constexpr std::size_t kWindowBytes = 32 * kMiB;
+
+// Cuts whole tensors into slices, in order, and visits as many at a time as fit in a window.
+void for_each_window(std::span<const LogicalTensor* const> tensors,
+                     const std::function<void(std::span<const Slice>)>& visit);
+
+// Reads whole tensors in order, and visits each in one or more parts. An empty one has one part.
+void stream(TensorReader& reader, std::span<const LogicalTensor* const> tensors,
+            const std::function<void(const Slice&, Bytes)>& visit);
 
 }  // namespace backstay::ckpt

@@ -5,17 +5,38 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "ckpt/atlas.h"
 
 namespace backstay::ckpt {
 namespace {
 
 using Tensors = google::protobuf::RepeatedPtrField<proto::Tensor>;
 
-constexpr std::int64_t kMostRanks = 1 << 20;
-
 template <class Numbers>
 Shape shape_of(const Numbers& numbers) {
   return {numbers.begin(), numbers.end()};
+}
+
+Rank read_rank(std::int64_t rank, std::int64_t ranks) {
+  if (rank < 0 || rank >= ranks || ranks > kMostRanks) {
+    throw Error("there can be no rank {} of {}", rank, ranks);
+  }
+  return Rank(rank);
+}
+
+void write_tensor(const LogicalTensor& tensor, proto::Tensor& out) {
+  out.set_name(tensor.name);
+  out.set_dtype(static_cast<std::uint32_t>(tensor.dtype));
+  out.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
+  if (tensor.owner) {
+    out.set_owner(tensor.owner->value);
+  }
+}
+
+LogicalTensor read_tensor(const proto::Tensor& in) {
+  const auto dtype = static_cast<DType>(std::min<std::uint32_t>(in.dtype(), UINT8_MAX));
+  return {in.name(), dtype, shape_of(in.shape()),
+          in.has_owner() ? std::optional(read_rank(in.owner(), kMostRanks)) : std::nullopt};
 }
 
 // Lists each logical tensor once, however many slices refer to it.
@@ -24,16 +45,10 @@ class TensorTable {
   explicit TensorTable(Tensors& tensors) : tensors_(tensors) {}
 
   int index_of(const LogicalTensor& tensor) {
-    const auto [entry, added] = indexes_.try_emplace(tensor.name, tensors_.size());
+    const auto [entry, added] = indexes_.try_emplace(label_of(tensor), tensors_.size());
     if (added) {
-      proto::Tensor& out = *tensors_.Add();
-      out.set_name(tensor.name);
-      out.set_dtype(static_cast<std::uint32_t>(tensor.dtype));
-      out.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
-    }
-    const proto::Tensor& listed = tensors_[entry->second];
-    if (listed.dtype() != static_cast<std::uint32_t>(tensor.dtype) ||
-        !std::ranges::equal(listed.shape(), tensor.shape)) {
+      write_tensor(tensor, *tensors_.Add());
+    } else if (read_tensor(tensors_[entry->second]) != tensor) {
       throw Error("tensor {} is declared with two different shapes or types", tensor.name);
     }
     return entry->second;
@@ -65,9 +80,7 @@ Slice read_slice(const proto::Slice& in, const Tensors& tensors) {
   if (in.tensor() >= static_cast<std::uint32_t>(tensors.size())) {
     throw Error("a slice belongs to no tensor");
   }
-  const proto::Tensor& tensor = tensors[static_cast<int>(in.tensor())];
-  const auto dtype = static_cast<DType>(std::min<std::uint32_t>(tensor.dtype(), UINT8_MAX));
-  Slice slice = whole({tensor.name(), dtype, shape_of(tensor.shape())}, in.offset());
+  Slice slice = whole(read_tensor(tensors[static_cast<int>(in.tensor())]), in.offset());
   if (!in.box_shape().empty()) {
     slice.box_start = shape_of(in.box_start());
     slice.box_shape = shape_of(in.box_shape());
@@ -81,17 +94,11 @@ std::shared_ptr<const Layout> read_layout(const proto::Piece& piece, const Tenso
   auto layout = std::make_shared<Layout>(Layout{{}, piece.bytes(), piece.chunk_bytes()});
   layout->slices.reserve(piece.slices_size());
   for (const proto::Slice& slice : piece.slices()) {
-    layout->slices.push_back(read_slice(slice, tensors));
+    // One by one, since each has a copy of a name that may be absurdly long.
+    validate(layout->slices.emplace_back(read_slice(slice, tensors)), layout->bytes);
   }
   validate(*layout);
   return layout;
-}
-
-Rank read_rank(std::int64_t rank, std::int64_t ranks) {
-  if (rank < 0 || rank >= ranks || ranks > kMostRanks) {
-    throw Error("there can be no rank {} of {}", rank, ranks);
-  }
-  return Rank(rank);
 }
 
 }  // namespace
@@ -137,6 +144,9 @@ proto::ManifestHead to_proto(const ManifestHead& head) {
   out.set_stored_bytes(head.stored_bytes);
   out.mutable_identity()->insert(head.recipe.identity.begin(), head.recipe.identity.end());
   out.mutable_settings()->insert(head.recipe.settings.begin(), head.recipe.settings.end());
+  if (head.loss) {
+    out.set_loss(*head.loss);
+  }
   return out;
 }
 
@@ -151,6 +161,7 @@ ManifestHead from_proto(const proto::ManifestHead& head) {
   out.stored_bytes = head.stored_bytes();
   out.recipe.identity.insert(head.identity().begin(), head.identity().end());
   out.recipe.settings.insert(head.settings().begin(), head.settings().end());
+  out.loss = head.has_loss() ? std::optional(head.loss()) : std::nullopt;
   return out;
 }
 
@@ -172,6 +183,38 @@ std::vector<PieceRecord> from_proto(const proto::ManifestBody& body) {
                       piece.stored_bytes()});
   }
   return pieces;
+}
+
+proto::Atlas to_proto(const Atlas& atlas) {
+  proto::Atlas out;
+  for (const PieceSummary& summary : atlas.pieces()) {
+    proto::Atlas::Piece& piece = *out.add_pieces();
+    piece.set_rank(summary.rank.value);
+    piece.set_bytes(summary.bytes);
+    piece.set_chunk_bytes(summary.chunk_bytes);
+    piece.set_stored_bytes(summary.stored_bytes);
+    piece.set_fingerprint(summary.fingerprint);
+  }
+  for (const StoredTensor& stored : atlas.tensors()) {
+    proto::Atlas::Entry& entry = *out.add_entries();
+    write_tensor(stored.tensor, *entry.mutable_tensor());
+    entry.mutable_series()->Assign(stored.series.begin(), stored.series.end());
+  }
+  return out;
+}
+
+Atlas from_proto(const proto::Atlas& atlas) {
+  std::vector<PieceSummary> pieces;
+  for (const proto::Atlas::Piece& piece : atlas.pieces()) {
+    pieces.push_back({read_rank(piece.rank(), kMostRanks), piece.bytes(), piece.chunk_bytes(),
+                      piece.stored_bytes(), piece.fingerprint()});
+  }
+  std::vector<StoredTensor> tensors;
+  tensors.reserve(atlas.entries_size());
+  for (const proto::Atlas::Entry& entry : atlas.entries()) {
+    tensors.push_back({read_tensor(entry.tensor()), shape_of(entry.series())});
+  }
+  return {std::move(pieces), std::move(tensors)};
 }
 
 proto::PieceIndex to_proto(const PieceInfo& info) {

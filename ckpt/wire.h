@@ -24,6 +24,9 @@ ManifestHead from_proto(const proto::ManifestHead& head);
 proto::ManifestBody to_proto(const std::vector<PieceRecord>& pieces);
 std::vector<PieceRecord> from_proto(const proto::ManifestBody& body);
 
+proto::Atlas to_proto(const Atlas& atlas);
+Atlas from_proto(const proto::Atlas& atlas);
+
 proto::PieceIndex to_proto(const PieceInfo& info);
 PieceInfo from_proto(const proto::PieceIndex& index);
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "ckpt/piece_file.h"
+#include "ckpt/copies.h"
 #include "runtime/agent/local_disk.h"
 #include "runtime/cli/job_folders.h"
 
@@ -54,23 +54,20 @@ const ckpt::ManifestHead* StoredCheckpoint::head() const {
 }
 
 std::unique_ptr<ckpt::TensorReader> StoredCheckpoint::open() const {
-  std::vector<ckpt::PieceRecord> pieces;
-  std::map<Rank, std::vector<std::shared_ptr<ckpt::Store>>> copies;
+  ckpt::AtlasBuilder atlas;
+  std::map<Rank, std::vector<ckpt::Store*>> copies;
   for (const auto& [store, entry] : parts) {
-    if (!entry.head) {
-      continue;
-    }
-    for (ckpt::PieceRecord& piece : ckpt::read_manifest(*store, id).pieces) {
-      copies[piece.rank].push_back(store);
-      if (copies[piece.rank].size() == 1) {
-        pieces.push_back(std::move(piece));
+    if (entry.head) {
+      atlas.add(*ckpt::read_manifest(*store, id).atlas);
+      for (const Rank rank : entry.head->ranks_here) {
+        copies[rank].push_back(store.get());
       }
     }
   }
   return std::make_unique<ckpt::TensorReader>(
-      std::move(pieces), [id = id, copies](Rank rank, std::size_t copy) {
-        const auto& stores = copies.at(rank);
-        return copy < stores.size() ? ckpt::open_piece(*stores[copy], id, rank) : nullptr;
+      std::make_shared<ckpt::Atlas>(std::move(atlas).finish(head()->ranks)),
+      [id = id, copies](const ckpt::PieceSummary& piece) {
+        return ckpt::open_copies(copies.at(piece.rank), id, piece);
       });
 }
 

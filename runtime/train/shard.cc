@@ -45,6 +45,9 @@ ckpt::Layout Shard::layout() const {
       layout.slices.push_back(std::move(slice));
     }
     layout.bytes += size() * sizeof(float);
+    for (const Parameter& parameter : map_.parameters) {
+      layout.model.push_back(prefix + parameter.name);
+    }
   }
   return layout;
 }

@@ -75,9 +75,7 @@ std::string save(Store& store, const std::vector<Slice>& slices) {
     pieces.push_back(write_piece(store, *slots->open(kId), Compression::zstd, {}));
   }
   write_manifest(store, {kId, {kId.generation}, ranks}, pieces);
-  TensorReader reader(pieces, [&](Rank rank, std::size_t copy) {
-    return copy == 0 ? open_piece(store, kId, rank) : nullptr;
-  });
+  TensorReader reader(store, kId);
   return digest(reader);
 }
 
@@ -120,7 +118,7 @@ TEST(Reshard, RefusesAnotherModelAndACheckpointWithAHole) {
   EXPECT_THAT(load({"t", DType::i32, {2, 8}}),
               ThrowsMessage<InputError>(HasSubstr("t is i32[4, 4], not i32[2, 8]")));
   part.count = 15;
-  EXPECT_THAT([&] { save(store, {part}); }, ThrowsMessage<Error>(HasSubstr("lacks part")));
+  EXPECT_THAT([&] { save(store, {part}); }, ThrowsMessage<Error>(HasSubstr("lack part")));
 }
 
 }  // namespace

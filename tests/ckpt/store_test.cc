@@ -61,7 +61,7 @@ TEST_P(StoreTest, OnlyTheFirstExclusiveCreationWinsAndIsPrivate) {
 TEST_P(StoreTest, ListsSortedAndRemovesOnlyEmptyFolders) {
   store_.put("f/b", {});
   store_.put("f/a", {});
-  store_.remove("f");
+  store_.remove("f/");
   store_.remove("missing");
   EXPECT_THAT(store_.list("f"), ElementsAre("a", "b"));
   EXPECT_THAT(store_.list("missing"), ElementsAre());
