@@ -7,9 +7,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
+#include "base/in_parallel.h"
 #include "ckpt/slot.h"
 #include "ckpt/wire.h"
 
@@ -20,7 +22,7 @@ namespace {
 
 constexpr Seconds kHandshakePatience{5};
 constexpr Seconds kTransferPatience{60};
-constexpr std::size_t kMostConnections = 256;
+constexpr std::size_t kMostConnections = 1024;
 constexpr std::size_t kLargestRequest = kKiB;
 constexpr std::size_t kLargestReply = 256 * kMiB;
 
@@ -64,32 +66,43 @@ void send_range(const Fd& socket, PieceSource& source, Range range, const std::s
   }
 }
 
-// A client's connection, up to and including the reply.
-struct Call {
+// A client's connection to a piece.
+class Call {
+ public:
   Call(const Endpoint& server, const Secret& secret, const std::stop_token& stop)
-      : socket(connect_to(server, kHandshakePatience, stop)),
-        breaker(stop, break_socket(socket)),
-        trusted(socket, secret, TrustedSocket::Side::client, server.text()) {
-    set_patience(socket, kTransferPatience);
+      : name_(server.text()),
+        socket_(connect_to(server, kHandshakePatience, stop)),
+        breaker_(stop, break_socket(socket_)),
+        trusted_(socket_, secret, TrustedSocket::Side::client, name_) {
+    set_patience(socket_, kTransferPatience);
   }
 
-  Fd socket;
-  Breaker breaker;
-  TrustedSocket trusted;
-};
+  // Comes first.
+  PieceInfo ask(const PieceRequest& request) {
+    proto::PieceRequest asked;
+    *asked.mutable_checkpoint() = to_proto(request.checkpoint);
+    asked.set_rank(request.rank.value);
+    asked.set_on_disk(request.on_disk);
+    trusted_.send(asked.SerializeAsString());
+    proto::PieceReply reply;
+    parse(trusted_.receive(kLargestReply), reply, name_);
+    if (!reply.has_index()) {
+      throw Error("on {}: {}", name_, reply.error());
+    }
+    return from_proto(reply.index());
+  }
 
-class RemotePiece : public PieceSource {
- public:
-  RemotePiece(PieceInfo info, std::string name, std::unique_ptr<Call> call)
-      : PieceSource(std::move(info), std::move(name)), call_(std::move(call)) {}
-
-  Chunks read(std::size_t first_chunk, MutableBytes into, const std::stop_token& stop) override {
+  Chunks read(const PieceInfo& info, std::size_t first_chunk, MutableBytes into, Throttle* throttle,
+              const std::stop_token& stop) {
     const Range range{first_chunk, into.size()};
-    call_->trusted.send(text_of(std::as_bytes(std::span(&range, 1))));
-    ChunkCheck check(info(), first_chunk, into, stop);
+    trusted_.send(text_of(std::as_bytes(std::span(&range, 1))));
+    ChunkCheck check(info, first_chunk, into, stop);
     for (std::size_t done = 0; done < into.size();) {
-      const std::size_t size = std::min(info().layout->chunk_bytes, into.size() - done);
-      read_all(call_->socket, into.subspan(done, size), name());
+      const std::size_t size = std::min(info.layout->chunk_bytes, into.size() - done);
+      if (throttle != nullptr) {
+        throttle->spend(size, stop);
+      }
+      read_all(socket_, into.subspan(done, size), name_);
       done += size;
       check.advance(done);
     }
@@ -97,6 +110,51 @@ class RemotePiece : public PieceSource {
   }
 
  private:
+  std::string name_;
+  Fd socket_;
+  Breaker breaker_;
+  TrustedSocket trusted_;
+};
+
+class RemotePiece : public PieceSource {
+ public:
+  RemotePiece(const Endpoint& server, const Route& route, const PieceRequest& request,
+              std::unique_ptr<Call> call)
+      : PieceSource(
+            call->ask(request),
+            fmt::format("rank {}'s step {} {} {}", request.rank, request.checkpoint.step,
+                        request.on_disk ? "on the disk of" : "in the memory of", server.text())),
+        server_(server),
+        route_(route),
+        request_(request),
+        call_(std::move(call)) {}
+
+  Chunks read(std::size_t first_chunk, MutableBytes into, const std::stop_token& stop) override {
+    const std::size_t chunk_bytes = info().layout->chunk_bytes;
+    const std::size_t share =
+        round_up(divide_up(into.size(), route_.streams_for(into.size())), chunk_bytes);
+    const auto read_share = [&](int stream) {
+      std::optional<Call> extra;
+      if (stream > 0) {
+        extra.emplace(server_, route_.secret, stop).ask(request_);
+      }
+      const MutableBytes rest = into.subspan(stream * share);
+      return (extra ? *extra : *call_)
+          .read(info(), first_chunk + stream * share / chunk_bytes,
+                rest.first(std::min(share, rest.size())), route_.throttle, stop);
+    };
+    Chunks bad;
+    for (const Chunks& each :
+         in_parallel(into.empty() ? 0 : divide_up(into.size(), share), read_share)) {
+      bad.insert(bad.end(), each.begin(), each.end());
+    }
+    return bad;
+  }
+
+ private:
+  Endpoint server_;
+  Route route_;
+  PieceRequest request_;
   std::unique_ptr<Call> call_;
 };
 
@@ -156,24 +214,17 @@ void PieceServer::serve(const Fd& socket, const std::stop_token& stop) {
   }
 }
 
-std::unique_ptr<PieceSource> open_remote_piece(const Endpoint& server, const Secret& secret,
+int Route::streams_for(std::size_t bytes) const {
+  // Below this, a stream's handshake costs more than it gains.
+  constexpr std::size_t kLeastShare = 32 * kMiB;
+  return static_cast<int>(std::clamp<std::size_t>(bytes / kLeastShare, 1, streams));
+}
+
+std::unique_ptr<PieceSource> open_remote_piece(const Endpoint& server, const Route& route,
                                                const PieceRequest& request,
                                                const std::stop_token& stop) {
-  auto call = std::make_unique<Call>(server, secret, stop);
-  proto::PieceRequest asked;
-  *asked.mutable_checkpoint() = to_proto(request.checkpoint);
-  asked.set_rank(request.rank.value);
-  asked.set_on_disk(request.on_disk);
-  call->trusted.send(asked.SerializeAsString());
-  proto::PieceReply reply;
-  parse(call->trusted.receive(kLargestReply), reply, server.text());
-  if (!reply.has_index()) {
-    throw Error("on {}: {}", server.text(), reply.error());
-  }
-  std::string name =
-      fmt::format("rank {}'s step {} {} {}", request.rank, request.checkpoint.step,
-                  request.on_disk ? "on the disk of" : "in the memory of", server.text());
-  return std::make_unique<RemotePiece>(from_proto(reply.index()), std::move(name), std::move(call));
+  return std::make_unique<RemotePiece>(server, route, request,
+                                       std::make_unique<Call>(server, route.secret, stop));
 }
 
 }  // namespace backstay::ckpt

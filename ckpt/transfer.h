@@ -10,6 +10,7 @@
 #include "base/socket.h"
 #include "ckpt/piece.h"
 #include "ckpt/secret.h"
+#include "ckpt/throttle.h"
 
 // Pieces between agents. The one that wants a piece pulls it, so nobody writes to another's memory.
 // The process must have SIGPIPE blocked or ignored.
@@ -50,8 +51,18 @@ class PieceServer {
   std::jthread acceptor_;
 };
 
+// How to reach other nodes. What it refers to must outlive the pieces that are opened with it.
+struct Route {
+  const Secret& secret;
+  // One connection can't fill a fast link, so a long read is split over up to this many.
+  int streams = 1;
+  Throttle* throttle = nullptr;
+
+  int streams_for(std::size_t bytes) const;
+};
+
 // A piece on another node. Throws Error if it can't be had. A stop breaks any wait at once.
-std::unique_ptr<PieceSource> open_remote_piece(const Endpoint& server, const Secret& secret,
+std::unique_ptr<PieceSource> open_remote_piece(const Endpoint& server, const Route& route,
                                                const PieceRequest& request,
                                                const std::stop_token& stop);
 

@@ -173,6 +173,9 @@ class Agent {
         return tiers_.commit(command.commit());
       case proto::Command::kInject:
         return inject(command.inject());
+      case proto::Command::kPace:
+        return ranks_.broadcast(
+            rank::Pace{command.pace().stride(), Step(command.pace().next_review())});
       case proto::Command::kProceed:
         return ranks_.broadcast(rank::Proceed{});
       case proto::Command::kHalt:
@@ -205,7 +208,7 @@ class Agent {
   void restore(const proto::Restore& order) {
     start_ =
         order.has_checkpoint() ? std::optional(ckpt::from_proto(order.checkpoint())) : std::nullopt;
-    tiers_.restore(order, options_.spec.first_rank_of(*node_), ranks_.layouts());
+    tiers_.restore(order, ranks_.declarations());
   }
 
   void resume(const proto::Resume& order) {
@@ -213,7 +216,7 @@ class Agent {
     lost_node_.reset();
     coordinator_node_ =
         order.has_coordinator_node() ? std::optional(Node(order.coordinator_node())) : std::nullopt;
-    tiers_.keep_only(ckpt::from_proto(order.lineage()));
+    tiers_.resume(ckpt::from_proto(order.lineage()));
     ranks_.resume(order, start_, tiers_.own_slots(), now_);
   }
 
@@ -229,7 +232,7 @@ class Agent {
   }
 
   void answer_when_certain() {
-    for (proto::Held& held : tiers_.holds().answers(ranks_.settled())) {
+    for (proto::Held& held : tiers_.holds().answers(ranks_.completed(), ranks_.settled())) {
       proto::Report report;
       *report.mutable_held() = std::move(held);
       send(std::move(report));
@@ -239,8 +242,11 @@ class Agent {
       proto::Ready& ready = *report.mutable_ready();
       ready.set_attempt(*std::exchange(unanswered_attempt_, std::nullopt));
       ready.set_memory_budget(options_.memory_budget);
-      for (const auto& layout : ranks_.layouts()) {
-        ready.set_state_bytes(ready.state_bytes() + layout->bytes);
+      for (const Declaration& rank : ranks_.declarations()) {
+        ready.set_state_bytes(ready.state_bytes() + rank.layout->bytes);
+        proto::Ready::Role& role = *ready.add_roles();
+        role.set_piece(rank.piece.value);
+        role.set_group(rank.group);
       }
       tiers_.list_memory(ready);
       tiers_.list_disk(*ready.mutable_on_disk());

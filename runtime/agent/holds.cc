@@ -1,7 +1,9 @@
 #include "runtime/agent/holds.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "base/checksum.h"
 #include "ckpt/wire.h"
 
 namespace backstay::agent {
@@ -19,36 +21,36 @@ void Holds::release(proto::Lane lane) {
   lanes_.at(lane).unanswered_round.reset();
 }
 
-void Holds::commit(proto::Lane lane, ckpt::CheckpointId id) {
+void Holds::commit(proto::Lane lane) {
   lanes_.at(lane).next ^= 1;
   release(lane);
-  if (lane == proto::REPLICA_LANE) {
-    for (const auto& replica : memory_.replicas()) {
-      replica->table().hold(0, id.step);
-    }
-  }
 }
 
 bool Holds::holds(proto::Lane lane, ckpt::CheckpointId id) const {
   return std::ranges::count(lanes_.at(lane).entries, std::optional(id)) > 0;
 }
 
-std::vector<proto::Held> Holds::answers(std::optional<Step> settled) {
+std::vector<proto::Held> Holds::answers(Step completed, std::optional<Step> settled) {
   std::vector<proto::Held> answers;
   for (std::size_t index = 0; index < lanes_.size(); ++index) {
     Lane& lane = lanes_[index];
-    if (!lane.unanswered_round) {
+    // The step's report goes first, so that its checkpoint can have its loss.
+    if (!lane.unanswered_round || completed < lane.entries[lane.next]->step) {
       continue;
     }
     const ckpt::CheckpointId id = *lane.entries[lane.next];
-    const bool held = std::ranges::all_of(
-        memory_.own(), [&](const auto& set) { return set->table().find(id).has_value(); });
-    if (held || settled >= id.step) {
-      proto::Held& answer = answers.emplace_back();
+    const SlotSets own = memory_.own();
+    proto::Held answer;
+    for (const auto& set : own) {
+      if (const auto slot = set->table().find(id)) {
+        answer.add_fingerprints(checksum(std::as_bytes(set->slot(*slot)->checksums())));
+      }
+    }
+    answer.set_held(answer.fingerprints_size() == std::ssize(own));
+    if (answer.held() || settled >= id.step) {
       answer.set_lane(static_cast<proto::Lane>(index));
-      answer.set_round(*lane.unanswered_round);
-      answer.set_held(held);
-      lane.unanswered_round.reset();
+      answer.set_round(*std::exchange(lane.unanswered_round, std::nullopt));
+      answers.push_back(std::move(answer));
     }
   }
   return answers;

@@ -18,13 +18,13 @@ class Holds {
   void hold(const proto::Hold& hold);
   void release(proto::Lane lane);
   // The lane's held step replaces its committed one.
-  void commit(proto::Lane lane, ckpt::CheckpointId id);
+  void commit(proto::Lane lane);
   // Forgets every hold, along with the slots that they were in.
   void clear() { lanes_ = {}; }
   bool holds(proto::Lane lane, ckpt::CheckpointId id) const;
 
-  // The answers that are now certain. `settled` is Ranks::settled().
-  std::vector<proto::Held> answers(std::optional<Step> settled);
+  // The answers that are now certain. `completed` and `settled` are those of Ranks.
+  std::vector<proto::Held> answers(Step completed, std::optional<Step> settled);
 
  private:
   // Each lane has two entries in the slot tables, which swap roles at a commit. Moving a step from

@@ -4,12 +4,10 @@
 
 namespace backstay::agent {
 
-void NodeMemory::provide(Rank first, std::int64_t ranks,
-                         const std::vector<std::shared_ptr<const ckpt::Layout>>& layouts,
-                         int slots) {
+void NodeMemory::provide(const std::vector<Declaration>& ranks, std::int64_t pieces, int slots) {
   const std::scoped_lock lock(mutex_);
-  for (std::size_t index = own_.size(); index < layouts.size(); ++index) {
-    own_.push_back(std::make_shared<ckpt::SlotSet>(first + index, ranks, layouts[index]));
+  for (const Declaration& rank : std::span(ranks).subspan(own_.size())) {
+    own_.push_back(std::make_shared<ckpt::SlotSet>(rank.piece, pieces, rank.layout));
   }
   for (const auto& set : own_) {
     set->grow(slots);
@@ -41,6 +39,14 @@ std::shared_ptr<ckpt::SlotSet> NodeMemory::replica_for(const ckpt::PieceInfo& pi
   lock.unlock();
   ckpt::fault_in_slots({}, set->states());
   return set;
+}
+
+void NodeMemory::commit_replicas(ckpt::CheckpointId id) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(replicas_, [&](const auto& entry) {
+    entry.second->table().hold(0, id.step);
+    return !entry.second->table().find(id);
+  });
 }
 
 std::unique_ptr<ckpt::PieceSource> NodeMemory::open(ckpt::CheckpointId id, Rank rank) const {

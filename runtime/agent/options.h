@@ -13,6 +13,14 @@
 
 namespace backstay::agent {
 
+// How a node takes pieces from its peers.
+struct Replication {
+  // Connections for each large piece.
+  int streams = 1;
+  // Bytes a second that it takes in the background; 0 for no limit. Restores are never held back.
+  std::uint64_t bandwidth = 0;
+};
+
 // All that one node agent needs to know.
 struct AgentOptions {
   coordinator::JobSpec spec;
@@ -36,6 +44,7 @@ struct AgentOptions {
   // It was started because this node was lost, and nobody else could have seen that.
   std::optional<Node> replaces;
 
+  Replication replication;
   std::optional<Seconds> step_timeout;
   // This node's shares of the machine.
   std::uint64_t memory_budget = 0;

@@ -1,11 +1,11 @@
 #include "runtime/agent/pipeline.h"
 
 #include <ctime>
-#include <future>
 #include <numeric>
 #include <utility>
 
 #include "base/error.h"
+#include "base/in_parallel.h"
 #include "ckpt/piece_file.h"
 #include "ckpt/reshard.h"
 #include "ckpt/wire.h"
@@ -16,24 +16,6 @@ namespace {
 using ckpt::CheckpointId;
 using ckpt::Tier;
 
-// The results of `work(0)` to `work(count - 1)`. If any throws, all have ended before this does.
-template <class Work>
-auto in_parallel(int count, Work work) {
-  using Result = decltype(work(0));
-  std::vector<std::future<Result>> futures;
-  futures.reserve(count);
-  for (int index = 0; index < count; ++index) {
-    futures.push_back(
-        std::async(index == 0 ? std::launch::deferred : std::launch::async, work, index));
-  }
-  std::vector<Result> results;
-  results.reserve(count);
-  for (auto& future : futures) {
-    results.push_back(future.get());
-  }
-  return results;
-}
-
 Seconds thread_cpu_time() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
@@ -43,8 +25,14 @@ Seconds thread_cpu_time() {
 }  // namespace
 
 Pipeline::Pipeline(NodeMemory& memory, LocalDisk* local, ckpt::Store& persistent,
-                   ckpt::Secret secret)
-    : memory_(memory), local_(local), persistent_(persistent), secret_(std::move(secret)) {}
+                   ckpt::Secret secret, Replication replication)
+    : memory_(memory),
+      local_(local),
+      persistent_(persistent),
+      secret_(std::move(secret)),
+      throttle_(replication.bandwidth),
+      urgent_{secret_, replication.streams},
+      patient_{secret_, replication.streams, &throttle_} {}
 
 proto::Loaded Pipeline::restore(const proto::Restore& order, const std::stop_token& stop) {
   proto::Loaded loaded;
@@ -67,9 +55,10 @@ ckpt::LoadResult Pipeline::restore_piece(const proto::Restore& order, int index,
   const auto slots = memory_.own().at(index);
   ckpt::LoadResult result;
   try {
-    result = ckpt::load_piece(*slots, id, candidates(id, order.fetches(index), stop), stop);
-    // A checkpoint of fewer ranks has no piece for this one at all.
-    const bool other_layout = result.other_layout || slots->rank().value >= order.saved_ranks();
+    result =
+        ckpt::load_piece(*slots, id, candidates(id, order.fetches(index), urgent_, stop), stop);
+    // A checkpoint with fewer pieces has none with this number.
+    const bool other_layout = result.other_layout || slots->rank().value >= order.saved_pieces();
     if (!result.whole && other_layout && order.may_reshard()) {
       result.problems.clear();
       ckpt::reshard_piece(*slots, persistent_, id, stop);
@@ -120,18 +109,19 @@ std::unique_ptr<ckpt::PieceSource> Pipeline::open_here(const ckpt::PieceRequest&
 }
 
 std::vector<ckpt::Candidate> Pipeline::candidates(CheckpointId id, const proto::Fetch& fetch,
+                                                  const ckpt::Route& route,
                                                   const std::stop_token& stop) {
   std::vector<ckpt::Candidate> candidates;
   for (const proto::Source& source : fetch.sources()) {
     const auto tier = static_cast<Tier>(source.tier());
     const ckpt::PieceRequest request{id, Rank(fetch.rank()), tier == Tier::local};
-    candidates.push_back({tier, [this, tier, request, stop, address = source.address()] {
+    candidates.push_back({tier, [this, tier, request, &route, stop, address = source.address()] {
                             if (tier == Tier::persistent) {
                               return open_piece(persistent_, request.checkpoint, request.rank);
                             }
                             return address.empty() ? open_here(request)
                                                    : open_remote_piece(Endpoint::parse(address),
-                                                                       secret_, request, stop);
+                                                                       route, request, stop);
                           }});
   }
   return candidates;
@@ -141,7 +131,7 @@ std::vector<ckpt::Candidate> Pipeline::candidates(CheckpointId id, const proto::
 Seconds Pipeline::replicate(CheckpointId id, const proto::Fetch& fetch,
                             const std::stop_token& stop) {
   Instant began(thread_cpu_time());
-  auto source = candidates(id, fetch, stop).at(0).open();
+  auto source = candidates(id, fetch, patient_, stop).at(0).open();
   const Seconds connecting = Instant(thread_cpu_time()) - began;
   const auto slots = memory_.replica_for(source->info());
   began = Instant(thread_cpu_time());
@@ -153,7 +143,9 @@ Seconds Pipeline::replicate(CheckpointId id, const proto::Fetch& fetch,
   if (!result.whole) {
     throw Error("{}", result.problems.empty() ? "its layout has changed" : result.problems.back());
   }
-  return connecting + (Instant(thread_cpu_time()) - began);
+  // This thread did one stream's share.
+  return (connecting + (Instant(thread_cpu_time()) - began)) *
+         patient_.streams_for(slots->layout().bytes);
 }
 
 std::vector<ckpt::PieceRecord> Pipeline::write(ckpt::Store& store, const proto::Copy& order,
@@ -162,7 +154,7 @@ std::vector<ckpt::PieceRecord> Pipeline::write(ckpt::Store& store, const proto::
   const auto compression =
       order.tier() == proto::PERSISTENT ? ckpt::Compression::zstd : ckpt::Compression::none;
   return in_parallel(order.fetches_size(), [&](int index) {
-    const auto copies = candidates(id, order.fetches(index), stop);
+    const auto copies = candidates(id, order.fetches(index), patient_, stop);
     for (std::size_t copy = 0;; ++copy) {
       try {
         return ckpt::write_piece(store, *copies.at(copy).open(), compression, stop);

@@ -9,6 +9,7 @@
 #include "proto/coordinator.pb.h"
 #include "runtime/agent/local_disk.h"
 #include "runtime/agent/node_memory.h"
+#include "runtime/agent/options.h"
 
 namespace backstay::agent {
 
@@ -17,7 +18,8 @@ namespace backstay::agent {
 class Pipeline {
  public:
   // `local` is null when that tier is off.
-  Pipeline(NodeMemory& memory, LocalDisk* local, ckpt::Store& persistent, ckpt::Secret secret);
+  Pipeline(NodeMemory& memory, LocalDisk* local, ckpt::Store& persistent, ckpt::Secret secret,
+           Replication replication);
 
   // Failures are reported in the answer, except that a checkpoint which this job can never load
   // throws InputError.
@@ -29,7 +31,7 @@ class Pipeline {
 
  private:
   std::vector<ckpt::Candidate> candidates(ckpt::CheckpointId id, const proto::Fetch& fetch,
-                                          const std::stop_token& stop);
+                                          const ckpt::Route& route, const std::stop_token& stop);
   ckpt::LoadResult restore_piece(const proto::Restore& order, int index,
                                  const std::stop_token& stop);
   Seconds replicate(ckpt::CheckpointId id, const proto::Fetch& fetch, const std::stop_token& stop);
@@ -41,6 +43,10 @@ class Pipeline {
   LocalDisk* local_;
   ckpt::Store& persistent_;
   ckpt::Secret secret_;
+  ckpt::Throttle throttle_;
+  // For restores, and for copies in the background.
+  ckpt::Route urgent_;
+  ckpt::Route patient_;
 };
 
 }  // namespace backstay::agent

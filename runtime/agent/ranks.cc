@@ -85,22 +85,25 @@ bool Ranks::all_parked() const {
                              [](const Seat& seat) { return seat.parked && !seat.condemned; });
 }
 
-std::vector<std::shared_ptr<const ckpt::Layout>> Ranks::layouts() const {
-  std::vector<std::shared_ptr<const ckpt::Layout>> layouts;
-  layouts.reserve(seats_.size());
+std::vector<Declaration> Ranks::declarations() const {
+  std::vector<Declaration> declarations;
+  declarations.reserve(seats_.size());
   for (const Seat& seat : seats_) {
-    layouts.push_back(seat.layout);
+    declarations.push_back(seat.declared);
   }
-  return layouts;
+  return declarations;
 }
 
 void Ranks::resume(const proto::Resume& resume, std::optional<ckpt::CheckpointId> start,
-                   const std::vector<std::shared_ptr<ckpt::SlotSet>>& slots, Instant now) {
+                   const SlotSets& slots, Instant now) {
   mode_ = Mode::training;
   generation_ = Generation(resume.lineage().generation());
   tally_ = coordinator::GenerationTally(options_.spec.ranks_per_node);
   completed_ = start ? start->step : Step(0);
   rank::Resume message{generation_, completed_, std::nullopt, resume.stride()};
+  if (resume.has_review()) {
+    message.review = Step(resume.review());
+  }
   for (const std::int64_t pause : resume.pauses()) {
     message.pauses.emplace_back(pause);
   }
@@ -194,7 +197,7 @@ void Ranks::on_park(Seat& seat, rank::Park park, Instant now) {
   if (park.layout) {
     try {
       ckpt::validate(*park.layout);
-      if (seat.layout && *seat.layout != *park.layout) {
+      if (seat.declared.layout && *seat.declared.layout != *park.layout) {
         throw Error("it differs from what its earlier process declared");
       }
     } catch (const Error& error) {
@@ -202,7 +205,9 @@ void Ranks::on_park(Seat& seat, rank::Park park, Instant now) {
             fmt::format("rank {}'s state can't be saved: {}", seat.rank, error.what()));
       return;
     }
-    seat.layout = std::make_shared<ckpt::Layout>(std::move(*park.layout));
+    seat.declared = {std::make_shared<ckpt::Layout>(std::move(*park.layout)),
+                     park.role.piece.value_or(seat.rank),
+                     park.role.group.value_or(seat.rank.value)};
   }
   seat.parked = true;
   seat.since = now;
@@ -270,7 +275,7 @@ void Ranks::start(Seat& seat, Instant now) {
     return standby->process().ended() || standby->process().stopped();
   });
   refill_standbys(1);
-  seat = {seat.rank, std::move(standbys_.front()), std::move(seat.layout)};
+  seat = {seat.rank, std::move(standbys_.front()), std::move(seat.declared)};
   standbys_.erase(standbys_.begin());
   const coordinator::JobSpec& spec = options_.spec;
   const auto local_rank = static_cast<int>(seat.rank.value % spec.ranks_per_node);

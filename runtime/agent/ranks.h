@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "ckpt/slot_set.h"
 #include "proto/coordinator.pb.h"
+#include "runtime/agent/node_memory.h"
 #include "runtime/agent/rank_process.h"
 #include "runtime/coordinator/generation_tally.h"
 
@@ -30,10 +30,10 @@ class Ranks {
   void prepare(Node node, Instant now);
   bool all_parked() const;
   // Once all are parked, what each has declared.
-  std::vector<std::shared_ptr<const ckpt::Layout>> layouts() const;
+  std::vector<Declaration> declarations() const;
   // `slots` are the ranks' own, in order, and hold `start`.
   void resume(const proto::Resume& resume, std::optional<ckpt::CheckpointId> start,
-              const std::vector<std::shared_ptr<ckpt::SlotSet>>& slots, Instant now);
+              const SlotSets& slots, Instant now);
   // Stops training for good, with the ranks' state left in their slots.
   void halt();
   // Ends the ranks, and keeps a process standing by for each.
@@ -53,7 +53,7 @@ class Ranks {
   struct Seat {
     Rank rank;
     std::unique_ptr<RankProcess> process;
-    std::shared_ptr<const ckpt::Layout> layout;
+    Declaration declared;
     bool parked = false;
     // It has been resumed in this process, and hasn't finished.
     bool training = false;

@@ -20,6 +20,7 @@ void list(const ckpt::SlotSet& set, ckpt::CheckpointId id, proto::Tier tier, pro
   *piece.mutable_checkpoint() = ckpt::to_proto(id);
   piece.set_rank(set.rank().value);
   piece.set_tier(tier);
+  piece.set_pieces(set.ranks());
 }
 
 }  // namespace
@@ -31,7 +32,7 @@ Tiers::Tiers(const AgentOptions& options, ckpt::Store& persistent, const ckpt::S
       report_(std::move(report)),
       holds_(memory_),
       local_(claim_disk(options)),
-      pipeline_(memory_, local_.get(), persistent, secret),
+      pipeline_(memory_, local_.get(), persistent, secret, options.replication),
       server_(options.address, secret,
               [this](const ckpt::PieceRequest& request) { return pipeline_.open_here(request); }) {}
 
@@ -63,9 +64,8 @@ void Tiers::list_memory(proto::Ready& ready) const {
   }
 }
 
-void Tiers::restore(const proto::Restore& order, Rank first,
-                    const std::vector<std::shared_ptr<const ckpt::Layout>>& layouts) {
-  memory_.provide(first, options_.spec.ranks(), layouts, order.slots());
+void Tiers::restore(const proto::Restore& order, const std::vector<Declaration>& ranks) {
+  memory_.provide(ranks, order.pieces(), order.slots());
   ++restores_;
   restore_.worker.post([this, order, stop = restore_.stop.get_token()] {
     proto::Report report;
@@ -80,7 +80,7 @@ void Tiers::restore(const proto::Restore& order, Rank first,
   });
 }
 
-void Tiers::keep_only(const ckpt::Lineage& lineage) {
+void Tiers::resume(const ckpt::Lineage& lineage) {
   const SlotSets own = memory_.own();
   for (const SlotSets& sets : {own, memory_.replicas()}) {
     for (const auto& set : sets) {
@@ -109,9 +109,12 @@ void Tiers::copy(const proto::Copy& order) {
 
 void Tiers::commit(const proto::Commit& order) {
   const ckpt::CheckpointId id = ckpt::from_proto(order.checkpoint());
-  if (order.tier() != proto::LOCAL) {
-    holds_.commit(order.tier() == proto::MEMORY ? proto::MEMORY_LANE : proto::REPLICA_LANE, id);
-    return;
+  if (order.tier() == proto::MEMORY) {
+    return holds_.commit(proto::MEMORY_LANE);
+  }
+  if (order.tier() == proto::REPLICA) {
+    memory_.commit_replicas(id);
+    return holds_.commit(proto::REPLICA_LANE);
   }
   std::vector<ckpt::CheckpointId> in_use;
   for (const proto::CheckpointId& each : order.in_use()) {

@@ -30,12 +30,11 @@ class Tiers {
   void list_memory(proto::Ready& ready) const;
 
   // The node's ranks must stay parked until the restore is answered, or is no longer restoring().
-  void restore(const proto::Restore& order, Rank first,
-               const std::vector<std::shared_ptr<const ckpt::Layout>>& layouts);
+  void restore(const proto::Restore& order, const std::vector<Declaration>& ranks);
   void cancel_restore() { restore_.cancel(); }
   bool restoring() const { return restores_ > 0; }
-  // Drops from memory what a new generation has left behind.
-  void keep_only(const ckpt::Lineage& lineage);
+  // Drops from memory what a new generation has left behind, and readies the slots for it.
+  void resume(const ckpt::Lineage& lineage);
 
   void copy(const proto::Copy& order);
   void cancel(proto::Tier tier) { copies_.at(tier - proto::REPLICA).cancel(); }

@@ -14,6 +14,7 @@ using coordinator::Interval;
 
 constexpr int kMostNodes = 1 << 16;
 constexpr int kMostOnOneMachine = 256;
+constexpr int kMostStreams = 32;
 constexpr int kMostCount = 1'000'000'000;
 constexpr std::size_t kLongestName = 200;
 constexpr int kRendezvousPort = 29400;
@@ -68,6 +69,13 @@ void add_checkpoint_flags(CLI::App& app, JobFlags& flags) {
   }
   app.add_option("--replicas", flags.replicas, "Copies on other nodes; 1 where there are two")
       ->check(CLI::Range(0, kMostNodes));
+  app.add_option("--replica-streams", flags.replication.streams, "Connections for each large piece")
+      ->check(CLI::Range(1, kMostStreams))
+      ->capture_default_str();
+  app.add_option("--replica-bandwidth", flags.replication.bandwidth,
+                 "Bytes a second (500MB) that a node may take in replicas; by default, no limit")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("SIZE");
   app.add_option("--keep", flags.keep, "Persistent checkpoints kept")
       ->check(CLI::Range(1, kMostCount))
       ->capture_default_str();
@@ -229,6 +237,7 @@ agent::AgentOptions resolve(const JobFlags& flags, const std::string& default_na
   spec.name = flags.job_name.value_or(default_name);
   spec.name_is_default = !flags.job_name;
   spec.keep = flags.keep;
+  options.replication = flags.replication;
   resolve_folders(flags, options);
   resolve_nodes(flags, spec);
   resolve_intervals(flags, spec);

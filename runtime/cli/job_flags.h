@@ -38,6 +38,7 @@ struct JobFlags {
   // By tier.
   std::array<std::string, 4> intervals{"auto", "auto", "auto", "auto"};
   std::optional<int> replicas;
+  agent::Replication replication{4};
   int keep = 3;
 
   std::optional<std::string> step_timeout;

@@ -1,17 +1,26 @@
 #include "runtime/coordinator/cadence.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace backstay::coordinator {
 namespace {
 
 constexpr double kShareOfTraining = 0.01;
-constexpr Seconds kLongestReplicaPeriod{30};
+// What a round costs in messages, even if it copies nothing.
+constexpr Seconds kLeastCost{0.001};
 constexpr Seconds kLocalPeriod{120};
 constexpr Seconds kPersistentPeriod{600};
 constexpr Seconds kRetryDelay{5};
 
 }  // namespace
+
+Seconds automatic_period(Seconds cost, std::optional<Seconds> time_between_faults) {
+  const Seconds best = time_between_faults
+                           ? Seconds(std::sqrt(2 * cost.count() * time_between_faults->count()))
+                           : cost / kShareOfTraining;
+  return std::min(best, kLongestAutomaticPeriod);
+}
 
 void Cadence::resume(Step step, Instant now) {
   last_tried_ = step;
@@ -42,6 +51,7 @@ void Cadence::failed(Instant now) {
 }
 
 std::int64_t Cadence::committed(Step step, Seconds cost) {
+  cost = std::max(cost, kLeastCost);
   cost_ = cost_ == Seconds() ? cost : 0.75 * cost_ + 0.25 * cost;
   const Step before = last_committed_;
   last_committed_ = std::max(before, step);
@@ -56,7 +66,7 @@ Seconds Cadence::period() const {
     return interval_.time;
   }
   if (tier_ == ckpt::Tier::replica) {
-    return std::min(cost_ / kShareOfTraining, kLongestReplicaPeriod);
+    return automatic_period(cost_, time_between_faults_);
   }
   return tier_ == ckpt::Tier::local ? kLocalPeriod : kPersistentPeriod;
 }

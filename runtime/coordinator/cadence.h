@@ -9,6 +9,12 @@
 
 namespace backstay::coordinator {
 
+constexpr Seconds kLongestAutomaticPeriod{30};
+
+// The time between saves that cost this much. Until a fault is seen, it is the shortest that takes
+// 1% of the time. From then on it minimises their cost plus the work that faults undo.
+Seconds automatic_period(Seconds cost, std::optional<Seconds> time_between_faults);
+
 // Which step one tier saves next. Pure.
 class Cadence {
  public:
@@ -20,6 +26,9 @@ class Cadence {
   // The next step to save that is no earlier than `earliest`; nothing while none is in sight.
   std::optional<Step> next(Step earliest, Instant now) const;
   bool wants(Step step, Instant now) const { return next(step, now) == step; }
+
+  // Of the faults that this tier is the nearest to survive.
+  void expect_faults(std::optional<Seconds> time_between) { time_between_faults_ = time_between; }
 
   void began(Step step, Instant now);
   // The step went by unsaved, because the tier was busy or the hold came too late.
@@ -37,6 +46,7 @@ class Cadence {
   Step last_committed_;
   std::optional<Instant> last_began_;
   Seconds cost_{};
+  std::optional<Seconds> time_between_faults_;
 };
 
 }  // namespace backstay::coordinator

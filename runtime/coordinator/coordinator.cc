@@ -42,6 +42,7 @@ Coordinator::Coordinator(JobSpec spec, Inheritance inheritance, Instant now)
       replicas_(ckpt::Tier::replica, timeline_, actions_),
       disks_(timeline_, actions_, std::move(inheritance.stored), inheritance.has_committed),
       recovery_(timeline_, roster_, disks_, actions_),
+      pacer_(spec_.interval(ckpt::Tier::memory)),
       injector_(spec_.injections, spec_.nodes, spec_.ranks_per_node,
                 std::move(inheritance.injected), inheritance.base.value),
       budget_(spec_.max_restarts),
@@ -123,8 +124,8 @@ void Coordinator::advance() {
   } else if (stopping_ && budget_.highest() == Step(0) && !disks_.has_committed()) {
     conclude_at(Step(0));
   } else if (timeline_.training) {
-    memory_.advance();
-    replicas_.advance();
+    memory_.advance(time_between(faults_));
+    replicas_.advance(time_between(node_losses_));
     disks_.advance();
   } else {
     recovery_.advance();
@@ -234,12 +235,21 @@ void Coordinator::on_progress(const proto::Progress& progress) {
   actions_.emplace_back(
       report::StepDone{timeline_.newest, Seconds(all->seconds()), Seconds(all->snapshot_seconds()),
                        all->has_loss() ? std::optional(all->loss()) : std::nullopt});
+  if (all->has_loss()) {
+    timeline_.note_loss(timeline_.newest, all->loss());
+  }
   if (Step(all->kept()) > kept_) {
     kept_ = Step(all->kept());
     actions_.emplace_back(report::Committed{kept_, ckpt::Tier::memory});
   }
   if (!timeline_.training) {
     return;
+  }
+  if (const auto pace = pacer_.on_step(*all, time_between(faults_))) {
+    timeline_.stride = pace->stride();
+    proto::Command command;
+    *command.mutable_pace() = *pace;
+    broadcast(std::move(command));
   }
   if (const auto shots = injector_.due_at(timeline_.newest); !shots.empty()) {
     inject(shots);
@@ -269,6 +279,8 @@ void Coordinator::lose(AgentId agent, const std::string& reason, Seconds unseen)
 
 void Coordinator::on_fault(const report::Fault& fault, Seconds unseen) {
   actions_.emplace_back(fault);
+  faults_ += fault_at_ ? 0 : 1;
+  node_losses_ += fault.kind == FaultKind::node_lost ? 1 : 0;
   fault_at_ = fault_at_.value_or(timeline_.now - unseen);
   const std::string culprit =
       fault.rank ? fmt::format("rank {}", *fault.rank) : fmt::format("node {}", *fault.node);
@@ -292,7 +304,9 @@ void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   timeline_.lineage = outcome.lineage.branch(last_generation_, outcome.checkpoint);
   timeline_.start = outcome.checkpoint;
   timeline_.newest = step;
+  timeline_.stride = pacer_.stride();
   timeline_.replicas = outcome.plan.replicas;
+  timeline_.placement = outcome.placement;
   kept_ = step;
   budget_.reached(step);
   tally_ = GenerationTally(spec_.nodes);
@@ -310,7 +324,10 @@ void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   proto::Command command;
   proto::Resume& resume = *command.mutable_resume();
   *resume.mutable_lineage() = ckpt::to_proto(timeline_.lineage);
-  resume.set_stride(timeline_.stride());
+  resume.set_stride(timeline_.stride);
+  if (const auto review = pacer_.resume(step)) {
+    resume.set_review(review->value);
+  }
   for (const Step pause : injector_.pauses()) {
     resume.add_pauses(pause.value);
   }
@@ -389,6 +406,10 @@ void Coordinator::conclude(ExitStatus status, const std::string& message) {
   }
   actions_.emplace_back(std::move(send));
   actions_.emplace_back(Close{});
+}
+
+std::optional<Seconds> Coordinator::time_between(int faults) const {
+  return faults > 0 ? std::optional((timeline_.now - began_) / faults) : std::nullopt;
 }
 
 void Coordinator::broadcast(proto::Command command) {

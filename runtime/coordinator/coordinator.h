@@ -11,6 +11,7 @@
 #include "runtime/coordinator/generation_tally.h"
 #include "runtime/coordinator/job_spec.h"
 #include "runtime/coordinator/memory_saves.h"
+#include "runtime/coordinator/pacer.h"
 #include "runtime/coordinator/recovery.h"
 #include "runtime/coordinator/restart_budget.h"
 #include "runtime/coordinator/roster.h"
@@ -62,6 +63,7 @@ class Coordinator {
   void conclude_at(Step step);
   void conclude(ExitStatus status, const std::string& message);
   void broadcast(proto::Command command);
+  std::optional<Seconds> time_between(int faults) const;
 
   JobSpec spec_;
   Actions actions_;
@@ -71,11 +73,14 @@ class Coordinator {
   MemorySaves replicas_;
   DiskSaves disks_;
   Recovery recovery_;
+  Pacer pacer_;
   Injector injector_;
   RestartBudget budget_;
   GenerationTally tally_;
 
   Instant began_;
+  int faults_ = 0;
+  int node_losses_ = 0;
   Generation last_generation_;
   Step kept_;
   // When the fault that is being recovered from struck.

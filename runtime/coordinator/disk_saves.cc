@@ -78,7 +78,7 @@ std::optional<Step> DiskSaves::next_step() const {
 
 void DiskSaves::on_held(Node node, const proto::Held& held) {
   const auto id = hold_.checkpoint();
-  const HoldRound::Answer answer = hold_.answer(node, held);
+  const HoldRound::Answer answer = hold_.answer(node, held, timeline_.placement.pieces_of(node));
   if (answer == HoldRound::Answer::held) {
     start_copies(*id);
   } else if (answer == HoldRound::Answer::missed && id == last_) {
@@ -107,8 +107,7 @@ void DiskSaves::start_copies(CheckpointId id) {
   upload_follows_local_ = upload && local && !is_last;
   if (local) {
     local_cadence_.began(id.step, now);
-    local_.start(timeline_.head_for(id),
-                 timeline_.with_peers_pieces(timeline_.own_pieces(Tier::memory)));
+    local_.start(timeline_.head_for(id), timeline_.placement.local_copies());
   }
   if (upload && !upload_follows_local_) {
     start_upload(id, Tier::memory);
@@ -119,7 +118,7 @@ void DiskSaves::start_copies(CheckpointId id) {
 void DiskSaves::start_upload(CheckpointId id, Tier from) {
   upload_cadence_.began(id.step, timeline_.now);
   upload_reads_memory_ = from == Tier::memory;
-  upload_.start(timeline_.head_for(id), timeline_.own_pieces(from));
+  upload_.start(timeline_.head_for(id), timeline_.placement.uploads(from));
 }
 
 void DiskSaves::on_copied(Node node, const proto::Copied& copied) {

@@ -61,7 +61,10 @@ proto::Fetch Inventory::fetch(CheckpointId id, Rank rank, const std::string& add
   proto::Fetch fetch;
   fetch.set_rank(rank.value);
   for (const Copy& copy : copies) {
-    add_source(fetch, copy.tier, copy.address == address ? "" : copy.address);
+    const bool own = copy.address == address;
+    // What a peer's rank holds alike is a replica to this node.
+    add_source(fetch, own ? copy.tier : std::max(copy.tier, Tier::replica),
+               own ? "" : copy.address);
   }
   if (checkpoint.persistent) {
     add_source(fetch, Tier::persistent);

@@ -40,6 +40,7 @@ struct JobSpec {
   Step last_step;
 
   int ranks() const { return nodes * ranks_per_node; }
+  int wanted_replicas() const { return interval(ckpt::Tier::replica).on() ? replicas : 0; }
   Node node_of(Rank rank) const { return Node(rank.value / ranks_per_node); }
   Rank first_rank_of(Node node) const { return Rank(node.value * ranks_per_node); }
   const Interval& interval(ckpt::Tier tier) const { return intervals.at(static_cast<int>(tier)); }

@@ -37,7 +37,8 @@ void MemorySaves::node_lost() {
   copy_.cancel();
 }
 
-void MemorySaves::advance() {
+void MemorySaves::advance(std::optional<Seconds> time_between_faults) {
+  cadence_.expect_faults(time_between_faults);
   if (!enabled() || hold_.checkpoint()) {
     return;
   }
@@ -48,7 +49,7 @@ void MemorySaves::advance() {
 
 void MemorySaves::on_held(Node node, const proto::Held& held) {
   const auto id = hold_.checkpoint();
-  const HoldRound::Answer answer = hold_.answer(node, held);
+  const HoldRound::Answer answer = hold_.answer(node, held, timeline_.placement.pieces_of(node));
   if (answer == HoldRound::Answer::missed) {
     cadence_.passed(id->step);
   } else if (answer == HoldRound::Answer::held) {
@@ -56,7 +57,7 @@ void MemorySaves::on_held(Node node, const proto::Held& held) {
     if (tier_ == Tier::memory) {
       commit(*id, {});
     } else {
-      copy_.start(timeline_.head_for(*id), timeline_.with_peers_pieces({}));
+      copy_.start(timeline_.head_for(*id), timeline_.placement.replica_copies());
     }
   }
 }

@@ -19,7 +19,7 @@ class MemorySaves {
   void resume();
   void node_lost();
   // Starts a save if one is due.
-  void advance();
+  void advance(std::optional<Seconds> time_between_faults);
 
   void on_held(Node node, const proto::Held& held);
   void on_copied(Node node, const proto::Copied& copied);

@@ -50,8 +50,10 @@ void Recovery::advance() {
   }
   const Inventory inventory = take_inventory();
   const auto id = inventory.newest(line_of(inventory), unusable_);
-  check(inventory, id);
-  outcome_ = Outcome{line_of(inventory), id, {}, fit_slots()};
+  const SlotPlan plan = fit_slots();
+  Placement placement = place(plan.replicas);
+  check(inventory, id, placement.pieces());
+  outcome_ = Outcome{line_of(inventory), id, {}, plan, std::move(placement)};
   loaded_ = 0;
   all_whole_ = true;
   for (int node = 0; node < spec.nodes; ++node) {
@@ -60,12 +62,14 @@ void Recovery::advance() {
     proto::Restore& restore = *send.command.mutable_restore();
     restore.set_attempt(attempt_);
     restore.set_slots(outcome_->plan.slots);
-    for (int index = 0; id && index < spec.ranks_per_node; ++index) {
+    restore.set_pieces(outcome_->placement.pieces());
+    if (id) {
       *restore.mutable_checkpoint() = ckpt::to_proto(*id);
       restore.set_may_reshard(inventory.is_persistent(*id));
-      restore.set_saved_ranks(inventory.ranks_of(*id));
-      *restore.add_fetches() =
-          inventory.fetch(*id, spec.first_rank_of(Node(node)) + index, member.join.address());
+      restore.set_saved_pieces(inventory.ranks_of(*id));
+      for (const Rank piece : outcome_->placement.pieces_of(Node(node))) {
+        *restore.add_fetches() = inventory.fetch(*id, piece, member.join.address());
+      }
     }
     actions_.emplace_back(std::move(send));
   }
@@ -111,13 +115,17 @@ std::optional<std::pair<ckpt::ManifestHead, Assignment>> Recovery::plan_salvage(
   ckpt::ManifestHead head{*id, line_of(inventory), inventory.ranks_of(*id)};
   head.recipe = spec.recipe;
   Assignment assignment;
-  for (Rank rank; rank.value < head.ranks; rank = rank + 1) {
-    // The next node in the ring is the first to have a missing node's replicas.
-    Node node(spec.node_of(rank).value % spec.nodes);
-    while (roster_.at(node) == nullptr) {
-      node = Node((node.value + 1) % spec.nodes);
+  std::map<std::string, Node> nodes;
+  for (const auto& [agent, member] : roster_.members()) {
+    if (member.node) {
+      nodes[member.join.address()] = *member.node;
     }
-    assignment[node].push_back(inventory.fetch(*id, rank, roster_.at(node)->join.address()));
+  }
+  for (Rank piece; piece.value < head.ranks; piece = piece + 1) {
+    // The node that has the nearest copy or, if it is only in the store, any.
+    const auto holder = nodes.find(inventory.fetch(*id, piece, "").sources(0).address());
+    const auto& [address, node] = holder != nodes.end() ? *holder : *nodes.begin();
+    assignment[node].push_back(inventory.fetch(*id, piece, address));
   }
   return std::pair(std::move(head), std::move(assignment));
 }
@@ -134,8 +142,8 @@ Inventory Recovery::take_inventory() const {
       continue;
     }
     for (const proto::Ready::InMemory& piece : member.ready->in_memory()) {
-      inventory.add(ckpt::from_proto(piece.checkpoint()), timeline_.spec.ranks(),
-                    Rank(piece.rank()), static_cast<ckpt::Tier>(piece.tier()), address);
+      inventory.add(ckpt::from_proto(piece.checkpoint()), piece.pieces(), Rank(piece.rank()),
+                    static_cast<ckpt::Tier>(piece.tier()), address);
     }
   }
   disks_.list_into(inventory);
@@ -146,6 +154,19 @@ Inventory Recovery::take_inventory() const {
 const ckpt::Lineage& Recovery::line_of(const Inventory& inventory) const {
   const bool has_own = timeline_.lineage.generation != Generation();
   return has_own ? timeline_.lineage : inventory.latest_lineage();
+}
+
+Placement Recovery::place(int replicas) const {
+  std::vector<NodeRoles> nodes;
+  for (int node = 0; node < timeline_.spec.nodes; ++node) {
+    const Member& member = *roster_.at(Node(node));
+    NodeRoles& roles = nodes.emplace_back(NodeRoles{member.join.host(), member.join.address()});
+    for (const proto::Ready::Role& role : member.ready->roles()) {
+      roles.pieces.emplace_back(role.piece());
+      roles.groups.insert(role.group());
+    }
+  }
+  return {std::move(nodes), replicas};
 }
 
 SlotPlan Recovery::fit_slots() {
@@ -161,10 +182,11 @@ SlotPlan Recovery::fit_slots() {
     const proto::Ready& ready = *roster_.at(Node(node))->ready;
     tightest = tightest == nullptr || room(ready) < room(*tightest) ? &ready : tightest;
   }
-  plan_ = plan_slots(timeline_.spec, tightest->state_bytes(), tightest->memory_budget());
+  plan_ = plan_slots(timeline_.spec, tightest->state_bytes(), tightest->memory_budget(),
+                     place(timeline_.spec.wanted_replicas()).sends_any());
   if (!roster_.has_veteran()) {
     actions_.emplace_back(
-        report::Planned{plan_->slots, plan_->replica_slots(), tightest->state_bytes()});
+        report::Planned{plan_->slots, plan_->replica_slots, tightest->state_bytes()});
   }
   if (!plan_->concession.empty()) {
     actions_.emplace_back(report::Warning{plan_->concession});
@@ -172,18 +194,19 @@ SlotPlan Recovery::fit_slots() {
   return *plan_;
 }
 
-void Recovery::check(const Inventory& inventory, std::optional<CheckpointId> id) const {
+void Recovery::check(const Inventory& inventory, std::optional<CheckpointId> id,
+                     std::int64_t pieces) const {
   if (!id && disks_.has_committed()) {
     throw Error(
         "this job has saved to disk before, but no checkpoint is usable now: {}. Nothing was "
         "deleted. Bring the files back, or start over under another --job-name",
         first_problem_.empty() ? "none has all of its pieces" : first_problem_);
   }
-  if (id && inventory.ranks_of(*id) != timeline_.spec.ranks() && !inventory.is_persistent(*id)) {
+  if (id && inventory.ranks_of(*id) != pieces && !inventory.is_persistent(*id)) {
     throw InputError(
-        "step {} is only on local disks, saved by {}, and only a persistent checkpoint loads on "
-        "another number. Run with that number and stop the job first",
-        id->step, format_count(inventory.ranks_of(*id), "rank"));
+        "step {} is only on local disks, in {}, and only a persistent checkpoint loads at "
+        "another layout. Run with the earlier layout and stop the job first",
+        id->step, format_count(inventory.ranks_of(*id), "piece"));
   }
 }
 

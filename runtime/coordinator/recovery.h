@@ -22,6 +22,7 @@ class Recovery {
     std::optional<ckpt::CheckpointId> checkpoint;
     std::set<ckpt::Tier> sources;
     SlotPlan plan;
+    Placement placement;
   };
 
   Recovery(const Timeline& timeline, Roster& roster, const DiskSaves& disks, Actions& actions)
@@ -46,8 +47,10 @@ class Recovery {
   void next_attempt();
   Inventory take_inventory() const;
   const ckpt::Lineage& line_of(const Inventory& inventory) const;
+  Placement place(int replicas) const;
   SlotPlan fit_slots();
-  void check(const Inventory& inventory, std::optional<ckpt::CheckpointId> id) const;
+  void check(const Inventory& inventory, std::optional<ckpt::CheckpointId> id,
+             std::int64_t pieces) const;
 
   const Timeline& timeline_;
   Roster& roster_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
 #include "ckpt/wire.h"
 
 namespace backstay::coordinator {
@@ -14,11 +15,13 @@ void HoldRound::propose(ckpt::CheckpointId id) {
   hold.set_round(++round_);
   *hold.mutable_checkpoint() = ckpt::to_proto(id);
   checkpoint_ = id;
+  fingerprints_.clear();
   waiting_ = {send.to.begin(), send.to.end()};
   actions_.emplace_back(std::move(send));
 }
 
-HoldRound::Answer HoldRound::answer(Node node, const proto::Held& held) {
+HoldRound::Answer HoldRound::answer(Node node, const proto::Held& held,
+                                    const std::vector<Rank>& pieces) {
   if (!checkpoint_ || held.round() != round_ || !waiting_.contains(roster_.at(node)->id)) {
     return Answer::pending;
   }
@@ -26,6 +29,15 @@ HoldRound::Answer HoldRound::answer(Node node, const proto::Held& held) {
     lead_ = 2 * lead_ + 1;
     release();
     return Answer::missed;
+  }
+  for (int index = 0; index < held.fingerprints_size(); ++index) {
+    const std::uint32_t fingerprint = held.fingerprints(index);
+    if (fingerprints_.try_emplace(pieces.at(index), fingerprint).first->second != fingerprint) {
+      throw Error(
+          "ranks that should hold piece {} alike differ at step {}, one of them on node {}. That "
+          "step was not saved; suspect faulty hardware",
+          pieces[index], checkpoint_->step, node);
+    }
   }
   waiting_.erase(roster_.at(node)->id);
   if (!waiting_.empty()) {

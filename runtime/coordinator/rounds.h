@@ -8,6 +8,7 @@
 
 #include "ckpt/tier.h"
 #include "runtime/coordinator/action.h"
+#include "runtime/coordinator/placement.h"
 #include "runtime/coordinator/roster.h"
 
 // The two job-wide exchanges behind every save: hold a step on all nodes, then copy it. Pure.
@@ -28,7 +29,9 @@ class HoldRound {
   std::int64_t lead() const { return lead_; }
 
   void propose(ckpt::CheckpointId id);
-  Answer answer(Node node, const proto::Held& held);
+  // `pieces` are those of the node's ranks. Throws Error if two ranks that should hold one piece
+  // alike don't, since then neither can stand in for the other.
+  Answer answer(Node node, const proto::Held& held, const std::vector<Rank>& pieces);
   void release();
   // The agents have made the hold their lane's committed step.
   void hand_over() { checkpoint_.reset(); }
@@ -40,11 +43,9 @@ class HoldRound {
   std::int64_t round_ = 0;
   std::optional<ckpt::CheckpointId> checkpoint_;
   std::set<AgentId> waiting_;
+  std::map<Rank, std::uint32_t> fingerprints_;
   std::int64_t lead_ = 0;
 };
-
-// What each node is to fetch.
-using Assignment = std::map<Node, std::vector<proto::Fetch>>;
 
 // One tier's copy of a checkpoint.
 class CopyRound {

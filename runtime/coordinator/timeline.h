@@ -1,7 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
 
 #include "base/clock.h"
@@ -26,19 +26,18 @@ struct Timeline {
   std::optional<ckpt::CheckpointId> start;
   // The newest step that every rank has completed.
   Step newest;
-  int replicas = 0;
-
   // Steps between the snapshots that ranks take unasked; 0 if they take none.
-  std::int64_t stride() const;
+  std::int64_t stride = 0;
+  int replicas = 0;
+  Placement placement;
+  // Those of the latest steps.
+  std::map<Step, double> losses;
+
+  void note_loss(Step step, double loss);
   ckpt::CheckpointId checkpoint_at(Step step) const;
   // The first step that a hold could still catch.
   Step earliest_hold(const HoldRound& hold) const;
   ckpt::ManifestHead head_for(ckpt::CheckpointId id) const;
-
-  // Each node's own pieces, to be read from `tier` on that node.
-  Assignment own_pieces(ckpt::Tier tier) const;
-  // Adds the pieces of which each node keeps replicas: those of the nodes before it, in a ring.
-  Assignment with_peers_pieces(Assignment assignment) const;
 };
 
 }  // namespace backstay::coordinator

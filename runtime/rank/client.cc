@@ -1,6 +1,7 @@
 #include "runtime/rank/client.h"
 
 #include <algorithm>
+#include <list>
 #include <utility>
 
 #include "base/clock.h"
@@ -17,15 +18,19 @@ class Client::Session {
     }
   }
 
-  // Waits for the agent's answer, unless the generation ends first.
-  template <class Answer>
-  Answer await() {
+  // Waits for a message from the agent, unless the generation ends first. Others keep their turn.
+  template <class Wanted>
+  Wanted await() {
     heartbeat.pulse().phase = Phase::communicating;
-    while (true) {
+    for (auto each = early.begin();; ++each) {
       check_interrupt();
-      Delivery delivery = heartbeat.next();
-      if (auto* answer = std::get_if<Answer>(&delivery.message)) {
-        return std::move(*answer);
+      if (each == early.end()) {
+        each = early.insert(each, heartbeat.next().message);
+      }
+      if (std::holds_alternative<Wanted>(*each)) {
+        Wanted wanted = std::get<Wanted>(std::move(*each));
+        early.erase(each);
+        return wanted;
       }
     }
   }
@@ -33,7 +38,9 @@ class Client::Session {
   Heartbeat heartbeat;
   Snapshots snapshots;
   bool declared = false;
+  std::list<Message> early;
   std::vector<Step> pauses;
+  std::optional<Step> review;
   Instant step_began;
   Seconds snapshot_time{};
 };
@@ -46,17 +53,19 @@ const Placement& Client::placement() const {
   return session_->heartbeat.placement();
 }
 
-std::optional<Start> Client::join(const ckpt::Layout& layout) {
+std::optional<Start> Client::join(const ckpt::Layout& layout, const Role& role) {
   Session& session = *session_;
   const bool declared = std::exchange(session.declared, true);
-  session.heartbeat.send(Park{declared ? std::nullopt : std::optional(layout)});
+  session.heartbeat.send(Park{declared ? std::nullopt : std::optional(layout), role});
   while (true) {
     Delivery delivery = session.heartbeat.next();
     if (std::holds_alternative<Dismiss>(delivery.message)) {
       return std::nullopt;
     }
     if (const auto* resume = std::get_if<Resume>(&delivery.message)) {
+      session.early.clear();
       session.pauses = resume->pauses;
+      session.review = resume->review;
       session.step_began = now();
       session.snapshot_time = {};
       return session.snapshots.resume(layout, *resume, std::move(delivery.descriptors));
@@ -93,10 +102,10 @@ Draft Client::acquire(Step step, bool last) {
   return draft;
 }
 
-void Client::publish(const Draft& draft) {
+void Client::publish(const Draft& draft, Seconds cost) {
   const Instant began = now();
   session_->snapshots.publish(draft);
-  session_->snapshot_time += now() - began;
+  session_->snapshot_time += now() - began + cost;
 }
 
 void Client::end_step(Step step, std::optional<double> loss) {
@@ -108,6 +117,11 @@ void Client::end_step(Step step, std::optional<double> loss) {
                                   session.snapshots.kept(), session.snapshots.settled(step)});
   if (std::ranges::count(session.pauses, step) > 0) {
     session.await<Proceed>();
+  }
+  if (session.review == step) {
+    const auto pace = session.await<Pace>();
+    session.snapshots.set_stride(pace.stride);
+    session.review = pace.next_review;
   }
   session.check_interrupt();
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/ids.h"
 #include "ckpt/layout.h"
@@ -30,6 +31,15 @@ struct Placement {
   int local_rank = 0;
   // The numeric address at which other nodes reach this one. Loopback in a one-machine job.
   std::string address;
+};
+
+// How a rank's state relates to the others'.
+struct Role {
+  // The first rank whose state is, bit for bit, this one's; by default itself. Such ranks count as
+  // each other's replicas, and their state is stored once. Pieces must be 0, 1, 2... with no gap.
+  std::optional<Rank> piece;
+  // Its data-parallel group, which is one whole copy of the model; by default its own.
+  std::optional<std::int64_t> group;
 };
 
 // The state that a generation starts from.
@@ -71,8 +81,8 @@ class Client {
   const Placement& placement() const;
 
   // Waits for the next generation, or returns nothing once the job is over. Give the same layout
-  // each time. Nothing may read or write a slot after this is called, until it returns.
-  std::optional<Start> join(const ckpt::Layout& layout);
+  // and role each time. Nothing may read or write a slot after this is called, until it returns.
+  std::optional<Start> join(const ckpt::Layout& layout, const Role& role = {});
 
   // The state bytes of every slot, for pinning. Slots stay mapped while the client lives; a later
   // join() may add to them.
@@ -101,8 +111,9 @@ class Client {
   Draft acquire(Step step, bool last);
 
   // Makes a filled draft a snapshot, after which it is read-only. Does nothing for a draft without
-  // checksums. At most one draft is open at a time.
-  void publish(const Draft& draft);
+  // checksums. At most one draft is open at a time. `cost` is any time that training lost only
+  // because this was a snapshot, such as to a copy; the automatic interval goes by it.
+  void publish(const Draft& draft, Seconds cost = {});
 
   // Reports a completed step. Throws Interrupted.
   void end_step(Step step, std::optional<double> loss);

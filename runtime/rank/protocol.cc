@@ -35,9 +35,11 @@ namespace backstay::rank {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, rank, ranks, local_rank, address)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assign, placement)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resume, generation, step, slot, stride, pauses)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resume, generation, step, slot, stride, pauses, review)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Pace, stride, next_review)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Role, piece, group)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Exchanged, values)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Park, layout)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Park, layout, role)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Offer, value)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepDone, step, seconds, snapshot_seconds, loss, kept, settled)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finish, step)

@@ -43,6 +43,13 @@ struct Resume {
   std::int64_t stride = 0;
   // Steps after which the rank waits for Proceed, so that a fault can be injected just there.
   std::vector<Step> pauses;
+  // The step after which the first Pace applies, if the stride is automatic.
+  std::optional<Step> review;
+};
+// The stride from the present review step on. It is sent well ahead, so a rank hardly ever waits.
+struct Pace {
+  std::int64_t stride = 1;
+  Step next_review;
 };
 struct Proceed {};
 struct Exchanged {
@@ -56,6 +63,7 @@ struct Dismiss {};
 // The rank has left its slots alone and waits for Resume. The first one has the layout.
 struct Park {
   std::optional<ckpt::Layout> layout;
+  Role role;
 };
 struct Offer {
   std::string value;
@@ -78,8 +86,8 @@ struct Failure {
   ExitStatus status = ExitStatus::failed;
 };
 
-using Message = std::variant<Assign, Resume, Proceed, Exchanged, Interrupt, Dismiss, Park, Offer,
-                             StepDone, Finish, Failure>;
+using Message = std::variant<Assign, Resume, Pace, Proceed, Exchanged, Interrupt, Dismiss, Park,
+                             Offer, StepDone, Finish, Failure>;
 
 std::string encode(const Message& message);
 Message decode(std::string_view bytes);

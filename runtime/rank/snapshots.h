@@ -18,6 +18,7 @@ class Snapshots {
   Start resume(const ckpt::Layout& layout, const Resume& resume, std::vector<Fd> descriptors);
 
   std::vector<MutableBytes> slots() const;
+  void set_stride(std::int64_t stride) { stride_ = stride; }
   bool due(Step step) const;
   Draft acquire(Step step, bool last);
   void publish(const Draft& draft);

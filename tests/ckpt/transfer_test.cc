@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <future>
 
 #include "base/error.h"
 #include "ckpt/load.h"
@@ -25,7 +26,7 @@ class TransferTest : public testing::Test {
 
   Candidate remote(const Secret& secret, PieceRequest request) {
     return {Tier::replica,
-            [&, request] { return open_remote_piece(server_.endpoint(), secret, request, {}); }};
+            [&, request] { return open_remote_piece(server_.endpoint(), {secret}, request, {}); }};
   }
 
   Secret secret_{Secret::generate()};
@@ -50,6 +51,33 @@ TEST_F(TransferTest, TakesFromAPeersDiskWhatItsMemoryHasDamaged) {
 
   EXPECT_THAT(result.problems, ElementsAre(HasSubstr("chunk 7 fails")));
   EXPECT_TRUE(same_piece(*loaded_, *original_, kId));
+}
+
+TEST_F(TransferTest, SplitsALargePieceOverStreamsAndStillFindsEachBadChunk) {
+  constexpr std::size_t kLarge = 100 * kMiB / kBlockBytes + 1;
+  original_ = make_slots(kLarge, kId);
+  loaded_ = make_slots(kLarge, std::nullopt);
+  const Chunks damaged{0, kLarge / 2, kLarge - 1};
+  for (const std::size_t chunk : damaged) {
+    original_->slot(0)->state()[chunk * kBlockBytes] ^= std::byte{1};
+  }
+  const auto piece = open_remote_piece(server_.endpoint(), {secret_, 8}, {kId, Rank(0)}, {});
+
+  EXPECT_EQ(piece->read(0, loaded_->slot(0)->state(), {}), damaged);
+  EXPECT_TRUE(std::ranges::equal(loaded_->slot(0)->state(), original_->slot(0)->state()));
+  EXPECT_EQ(requests_, 3);
+}
+
+TEST_F(TransferTest, AStopEndsATransferThatItsThrottleHoldsBack) {
+  Throttle one_byte_a_second(1);
+  const std::stop_source stop;
+  const auto piece = open_remote_piece(server_.endpoint(), {secret_, 1, &one_byte_a_second},
+                                       {kId, Rank(0)}, stop.get_token());
+  auto transfer = std::async([&] { piece->read(0, loaded_->slot(0)->state(), stop.get_token()); });
+
+  EXPECT_EQ(transfer.wait_for(Seconds(0.1)), std::future_status::timeout);
+  stop.request_stop();
+  EXPECT_THROW(transfer.get(), Error);
 }
 
 TEST_F(TransferTest, PassesOnWhyAPieceIsMissing) {

@@ -51,7 +51,9 @@ def test_a_defaulted_name_resumes_only_its_own_command(tmp_path):
 
     other = backstay("train", *MODEL, "--max-steps=9", "--lr=0.002", cwd=tmp_path)
     assert other.returncode == 2 and "--lr is 0.001 there and 0.002 here" in other.stderr
-    named = backstay("train", *MODEL, "--max-steps=9", "--lr=0.002", "--job-name=tiny", cwd=tmp_path)
+    named = backstay(
+        "train", *MODEL, "--max-steps=9", "--lr=0.002", "--job-name=tiny", cwd=tmp_path
+    )
     assert named.returncode == 0 and "resumed: step 5" in named.stdout
     assert backstay("ckpt", "verify", "runs/tiny", cwd=tmp_path).stdout.count("ok") == 2
 

@@ -16,7 +16,9 @@ def assert_restored_from_replica(job, interval):
     assert restored["step"] >= job.committed("replica", before=restored["time"])[-1] > 0
     assert restored["step"] % interval == 0
     assert job.committed("local") == []
-    assert job.committed("persistent") == [(job.events("finished") or job.events("stopped"))[0]["step"]]
+    assert job.committed("persistent") == [
+        (job.events("finished") or job.events("stopped"))[0]["step"]
+    ]
 
 
 # One of the two nodes hosts the coordinator, so both kinds of loss are here.
@@ -118,3 +120,14 @@ def test_separately_started_commands(job, undisturbed, with_endpoint, victim):
     assert job.faults() == [("node_lost", victim, None)]
     assert_restored_from_replica(job, 10)
     assert job.digest() == undisturbed(4, last)
+
+
+def test_a_bandwidth_cap_slows_replicas_but_not_training(job):
+    flags = ["--simulate-nodes=2", "--replica-interval=1", "--replica-bandwidth=2MB"]
+    process = job.start(*flags, steps=ENDLESS)
+    first, third = (job.wait_for("committed", count, tier="replica") for count in (1, 3))
+    job.stop(process)
+
+    piece = job.events("planned")[0]["state_bytes"]
+    assert third["time"] - first["time"] > 0.9 * 2 * piece / 2e6
+    assert third["skipped"] > 0

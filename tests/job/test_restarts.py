@@ -146,3 +146,18 @@ def test_another_number_of_ranks_loads_the_same_tensors(job, ranks):
     assert job.restores()[-1] == (20, ["persistent"])
     assert job.events("step", step=21)[1]["loss"] == pytest.approx(same_ranks, rel=1e-5)
     assert job.events("warning") == []
+
+
+def test_nodes_with_different_newest_steps_and_swapped_disks_agree_on_one_step(job, undisturbed):
+    flags = ["--simulate-nodes=3", "--local-ckpt-dir=local", "--replicas=0"]
+    for steps in (10, 20, 30):
+        job.run(*flags, steps=steps)
+    # The store has only step 10. Two nodes have steps 20 and 30, and the third only step 20.
+    for path in [job.checkpoint(20), job.checkpoint(30), job.checkpoint(30, job.local / "node-2")]:
+        shutil.rmtree(path)
+    for old, new in [(0, "x"), (1, 0), (2, 1), ("x", 2)]:
+        (job.local / f"node-{old}").rename(job.local / f"node-{new}")
+    job.run(*flags)
+
+    assert job.restores()[-1] == (20, ["local"])
+    assert job.digest() == undisturbed(3)

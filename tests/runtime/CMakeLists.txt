@@ -1,2 +1,3 @@
+add_subdirectory(agent)
 add_subdirectory(coordinator)
 add_subdirectory(train)

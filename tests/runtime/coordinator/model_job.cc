@@ -149,11 +149,14 @@ void ModelJob::obey(AgentId id, const proto::Command& command) {
 
 proto::Ready ModelJob::take_stock(const Agent& agent) const {
   proto::Ready ready;
+  ready.add_roles()->set_piece(agent.node->value);
+  ready.mutable_roles(0)->set_group(agent.node->value);
   for (const bool own : {true, false}) {
     for (const ckpt::CheckpointId id : own ? agent.own : agent.replicas) {
       proto::Ready::InMemory& piece = *ready.add_in_memory();
       *piece.mutable_checkpoint() = ckpt::to_proto(id);
       piece.set_rank((agent.node->value + (own ? 0 : spec_.nodes - 1)) % spec_.nodes);
+      piece.set_pieces(spec_.nodes);
       piece.set_tier(own ? proto::MEMORY : proto::REPLICA);
     }
   }

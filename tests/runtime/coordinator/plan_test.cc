@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "base/error.h"
+#include "runtime/coordinator/pacer.h"
 #include "runtime/coordinator/slot_plan.h"
 
 namespace backstay::coordinator {
@@ -9,14 +10,42 @@ namespace {
 TEST(SlotPlan, GivesUpReplicasOneByOneAndThenRefuses) {
   const JobSpec spec{.nodes = 3, .replicas = 2};
   const auto copies = [&](std::uint64_t budget) {
-    const SlotPlan plan = plan_slots(spec, 100, budget);
+    const SlotPlan plan = plan_slots(spec, 100, budget, true);
     EXPECT_EQ(plan.concession.empty(), plan.replicas == 2);
-    return std::pair(plan.slots, plan.replica_slots());
+    return std::pair(plan.slots, plan.replica_slots);
   };
   EXPECT_EQ(copies(900), std::pair(5, 4));
   EXPECT_EQ(copies(899), std::pair(5, 2));
   EXPECT_EQ(copies(699), std::pair(3, 0));
   EXPECT_THROW(copies(299), InputError);
+}
+
+// The stride that a pacer settles on, for steps of one second.
+std::int64_t settled_stride(double cost, std::optional<Seconds> time_between_faults) {
+  Pacer pacer((Interval()));
+  Step review = pacer.resume(Step(0)).value();
+  for (std::int64_t step = 1; step <= 100; ++step) {
+    const bool snapshot = step % pacer.stride() == 0;
+    proto::Progress done;
+    done.set_step(step);
+    done.set_kept(snapshot ? step : 0);
+    // The first snapshot is slow, as first ones are.
+    done.set_snapshot_seconds(step == 1 ? 50 : snapshot * cost);
+    done.set_seconds(1 + done.snapshot_seconds());
+    if (const auto pace = pacer.on_step(done, time_between_faults)) {
+      EXPECT_LT(step + 2, review.value) << "a pace must leave well before it is needed";
+      review = Step(pace->next_review());
+    }
+  }
+  return pacer.stride();
+}
+
+TEST(Pacer, SpendsOnePercentUntilFaultsShowWhatIsBest) {
+  EXPECT_EQ(settled_stride(0.001, std::nullopt), 1);
+  EXPECT_EQ(settled_stride(0.001, Seconds(1e6)), 1);
+  EXPECT_EQ(settled_stride(0.125, std::nullopt), 13);
+  EXPECT_EQ(settled_stride(0.125, Seconds(100)), 5);
+  EXPECT_EQ(settled_stride(2, std::nullopt), 30);
 }
 
 TEST(Interval, ReadsStepsTimesAndWords) {

@@ -1,0 +1,96 @@
+"""Minutes of faults, and hosts with networks of their own."""
+
+import os
+import random
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from jobs import BACKSTAY, ENDLESS, MODEL
+
+pytestmark = pytest.mark.long
+
+
+def footprint(job, pids):
+    """Private memory, mapped memory and descriptors of some processes, and the job's disk use."""
+    status = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
+    private, shared = (
+        sum(map(int, re.findall(rf"{field}:\s+(\d+)", status))) for field in ("RssAnon", "RssShmem")
+    )
+    descriptors = sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids)
+    return private, shared, descriptors, len(list(job.folder.glob("**/step-*/*")))
+
+
+def test_memory_descriptors_and_disk_level_off_over_200_saves_and_20_kills(job, undisturbed):
+    flags = ["--simulate-nodes=2", "--nproc-per-node=2", "--local-ckpt-dir=local"]
+    flags += ["--replica-interval=2", "--local-ckpt-interval=5", "--persistent-ckpt-interval=5"]
+    process = job.start(*flags, steps=ENDLESS)
+    footprints = []
+    for kills in range(21):
+        job.wait_for("committed", 10 * (kills + 1), tier="persistent")
+        # Rank 0 survives throughout, and rank 1 is new each time.
+        pids = [job.pid_of(node=0), job.pid_of(node=1), job.pid_of(rank=0), job.pid_of(rank=1)]
+        footprints.append(footprint(job, pids))
+        if kills < 20:
+            os.kill(pids[-1], signal.SIGKILL)
+            job.wait_for("restored", kills + 1)
+    last = job.stop(process)
+
+    # A save in progress adds a little to each, so the quietest moments are compared.
+    for series in zip(*footprints, strict=True):
+        assert min(series[-7:]) <= 1.2 * max(series[:7])
+    assert job.digest() == undisturbed(4, last)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_faults_of_every_kind_at_random_moments_end_exact(job, undisturbed, seed):
+    chance = random.Random(seed)
+    flags = ["--simulate-nodes=3", "--nproc-per-node=2", "--local-ckpt-dir=local"]
+    flags += ["--replica-interval=3", "--local-ckpt-interval=11", "--persistent-ckpt-interval=17"]
+    process = job.start(*flags, "--max-restarts=50", steps=ENDLESS)
+    job.wait_for("committed", tier="persistent")
+    for _ in range(40):
+        restores = len(job.restores())
+        job.wait_for("step", len(job.events("step")) + chance.randrange(1, 12))
+        # Half of the faults come in pairs, so that the second lands in the first one's recovery.
+        kinds = chance.choices(["rank", "rank", "hang", "node"], k=chance.randrange(1, 3))
+        if chance.random() < 0.1:
+            job.kill_everything()
+            process = job.start(*flags, "--max-restarts=50", steps=ENDLESS)
+            kinds = []
+        for kind in kinds:
+            which = (
+                {"node": chance.randrange(3)} if kind == "node" else {"rank": chance.randrange(6)}
+            )
+            number = signal.SIGSTOP if kind == "hang" else signal.SIGKILL
+            subprocess.run(["kill", f"-{number:d}", str(job.pid_of(**which))], capture_output=True)
+        job.wait_for("restored", restores + 1)
+    last = job.stop(process)
+
+    assert min(step for step, _ in job.restores()) > 0
+    assert job.digest() == undisturbed(6, last)
+
+
+def test_replicas_and_gradients_use_the_chosen_one_of_two_networks(job):
+    if subprocess.run(["unshare", "--net", "ip", "link", "add", "type", "veth"]).returncode:
+        pytest.skip("network namespaces are not permitted here")
+    set_up = """
+        ip link set lo up && ip link add slow type veth peer name fast &&
+        ip address add 10.1.0.1/24 dev slow && ip address add 10.2.0.1/24 dev fast &&
+        ip link set slow up && ip link set fast up &&
+        until ip link show fast | grep -q 'state UP'; do :; done
+        "$@" & "$@" & wait
+    """
+    train = [BACKSTAY, "train", *MODEL, "--job-name=job", f"--max-steps={ENDLESS}", "--nnodes=2"]
+    command = ["unshare", "--net", "sh", "-c", set_up, "sh", *train, "--network-interface=fast"]
+    with subprocess.Popen(command, cwd=job.folder, start_new_session=True) as hosts:
+        try:
+            job.wait_for("committed", tier="replica")
+            listing = ["nsenter", f"--net=/proc/{hosts.pid}/ns/net", "ss", "-Htan"]
+            sockets = subprocess.check_output(listing, text=True)
+        finally:
+            os.killpg(hosts.pid, signal.SIGKILL)
+
+    assert set(re.findall(r"\d+\.\d+\.\d+\.\d+", sockets)) - {"0.0.0.0"} == {"10.2.0.1"}
