@@ -114,6 +114,7 @@ std::optional<std::pair<ckpt::ManifestHead, Assignment>> Recovery::plan_salvage(
   }
   ckpt::ManifestHead head{*id, line_of(inventory), inventory.ranks_of(*id)};
   head.recipe = spec.recipe;
+  head.loss = timeline_.loss_at(id->step);
   Assignment assignment;
   std::map<std::string, Node> nodes;
   for (const auto& [agent, member] : roster_.members()) {

@@ -20,7 +20,15 @@ Step Timeline::earliest_hold(const HoldRound& hold) const {
 }
 
 ckpt::ManifestHead Timeline::head_for(ckpt::CheckpointId id) const {
-  return {.checkpoint = id, .lineage = lineage, .ranks = placement.pieces(), .recipe = spec.recipe};
+  ckpt::ManifestHead head{id, lineage, placement.pieces()};
+  head.recipe = spec.recipe;
+  head.loss = loss_at(id.step);
+  return head;
+}
+
+std::optional<double> Timeline::loss_at(Step step) const {
+  const auto found = losses.find(step);
+  return found == losses.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace backstay::coordinator

@@ -34,6 +34,7 @@ struct Timeline {
   std::map<Step, double> losses;
 
   void note_loss(Step step, double loss);
+  std::optional<double> loss_at(Step step) const;
   ckpt::CheckpointId checkpoint_at(Step step) const;
   // The first step that a hold could still catch.
   Step earliest_hold(const HoldRound& hold) const;
