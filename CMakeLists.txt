@@ -25,6 +25,8 @@ include_directories(${PROJECT_SOURCE_DIR})
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
+include(kernels/cuda/toolkit.cmake)
+
 add_subdirectory(base)
 add_subdirectory(proto)
 add_subdirectory(ckpt)

@@ -5,7 +5,8 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 add_library(backstay_kernels STATIC
-  device.cc
+  backend.cc
+  self_check.cc
   cpu/activations.cc
   cpu/adamw.cc
   cpu/arrays.cc
@@ -20,7 +21,7 @@ add_library(backstay_kernels STATIC
   cpu/rms_norm.cc)
 target_link_libraries(backstay_kernels
   PUBLIC backstay_base
-  PRIVATE ${DNNL_LIBRARY} gloo hwy::hwy OpenMP::OpenMP_CXX)
+  PRIVATE ${CMAKE_DL_LIBS} ${DNNL_LIBRARY} gloo hwy::hwy OpenMP::OpenMP_CXX)
 # Only the multiply-adds that the source spells out are fused, so that every copy of a loop rounds
 # alike.
 target_compile_options(backstay_kernels PRIVATE -ffp-contract=off)
@@ -29,3 +30,7 @@ target_compile_definitions(backstay_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 set_source_files_properties(cpu/gloo_transport.cc PROPERTIES
   COMPILE_OPTIONS "-idirafter${CMAKE_CURRENT_SOURCE_DIR}/cpu/fallback")
+
+if(BACKSTAY_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -25,12 +27,27 @@ struct Membership {
   std::string address;
 };
 
+// The part of an array that a collective works on, in that collective's units. By default, all.
+struct Window {
+  std::int64_t begin = 0;
+  std::int64_t end = std::numeric_limits<std::int64_t>::max();
+
+  std::int64_t size() const { return end - begin; }
+  // The part that lies in one rank's shard. It may be empty.
+  Window in_shard(std::int64_t rank, std::int64_t shard_size) const {
+    const std::int64_t first = rank * shard_size;
+    return {std::clamp(begin, first, first + shard_size),
+            std::clamp(end, first, first + shard_size)};
+  }
+};
+
 // Gives every rank's string, in rank order.
 using Exchange = std::function<std::vector<std::string>(const std::string&)>;
 
 // Collectives among a fixed group of ranks, which all make the same calls in the same order.
 // Collectives are work on a stream, over device memory that holds one equal shard for each rank.
-// Nothing times out: a slow peer is waited for until abort(). Failures throw Disconnected.
+// Nothing times out: a slow peer is waited for until abort(). Failures throw Disconnected, from
+// a collective or from synchronize(). Destroying a communicator aborts it, and ends its work.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -38,12 +55,16 @@ class Communicator {
   // Call once, first. What `exchange` throws passes through.
   virtual void connect(const Exchange& exchange) = 0;
 
-  // Leaves in this rank's shard that shard's sum over all ranks, added in an order that only the
-  // number of ranks decides. The other shards keep their values.
-  virtual void reduce_scatter(Stream& stream, float* shards, std::int64_t shard_size) = 0;
+  // Leaves in this rank's shard that shard's sum over all ranks, added in the same order on
+  // every run. The other shards keep their values.
+  virtual void reduce_scatter(Stream& stream, float* shards, std::int64_t shard_size,
+                              Window elements) = 0;
 
   // Fills each other shard from the rank that owns it.
-  virtual void all_gather(Stream& stream, void* shards, std::size_t shard_bytes) = 0;
+  virtual void all_gather(Stream& stream, void* shards, std::size_t shard_bytes, Window bytes) = 0;
+
+  // Waits for the stream. Only once this has returned can the collectives' results be trusted.
+  virtual void synchronize(Stream& stream) = 0;
 
   // Ends every wait for a peer, now or later. The one call that any thread may make at any time.
   virtual void abort() = 0;

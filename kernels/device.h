@@ -1,8 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "base/bytes.h"
 #include "kernels/communicator.h"
@@ -10,7 +8,7 @@
 
 namespace backstay::kernels {
 
-// Owns zeroed, page-aligned memory on a device. The host may not read it: use Stream::download.
+// Owns zeroed device memory, aligned to 256 bytes. The host may not read it: use Stream::download.
 class Buffer {
  public:
   virtual ~Buffer() = default;
@@ -21,7 +19,18 @@ class Buffer {
 class Event {
  public:
   virtual ~Event() = default;
+  // Sleeps until the work that this last marked has run. Any thread may call it.
+  virtual void synchronize() const {}
 };
+
+// While it lives, copies to and from some of the host's memory run beside the device's other work.
+class Pin {
+ public:
+  virtual ~Pin() = default;
+};
+
+// Which stream's work a busy device starts first.
+enum class Urgency { normal, high };
 
 // A queue of work that runs in order. Any call may return before its work has run, so the memory
 // it names, the host's too, must stay as it is until synchronize(). Work's errors are thrown by
@@ -41,22 +50,40 @@ class Stream {
   virtual void synchronize() = 0;
 };
 
-// Somewhere to compute. It must outlive all that it creates.
+// Somewhere to compute. It must outlive all that it creates. An Error from a device or from one of
+// its streams leaves it unusable for the rest of the process.
 class Device {
  public:
   virtual ~Device() = default;
 
+  // Whether any host memory serves as its memory, and its streams run work before they return.
+  virtual bool is_host() const = 0;
+
+  // Throws InputError if the device's memory is too small.
   virtual std::unique_ptr<Buffer> allocate(std::size_t bytes) = 0;
-  virtual std::unique_ptr<Stream> create_stream() = 0;
+  // `memory` is page-aligned, and must outlive the pin. Any thread may call it.
+  virtual std::unique_ptr<Pin> pin(MutableBytes /*memory*/) { return std::make_unique<Pin>(); }
+  virtual std::unique_ptr<Stream> create_stream(Urgency urgency) = 0;
   virtual std::unique_ptr<Event> create_event() = 0;
   // Not yet connected, so that abort() can be armed first.
   virtual std::unique_ptr<Communicator> create_communicator(const Membership& membership) = 0;
+
+  // For the device's profiler, if it has one. Any thread may open and close its own ranges.
+  virtual void open_range(const char* /*name*/) {}
+  virtual void close_range() {}
+  virtual void set_profiling(bool /*on*/) {}
 };
 
-// The names of the devices that this machine has.
-std::vector<std::string> present_devices();
+// Names what the calling thread does during its life, on the profiler's timeline.
+class ProfileRange {
+ public:
+  ProfileRange(Device& device, const char* name) : device_(device) { device.open_range(name); }
+  ProfileRange(const ProfileRange&) = delete;
+  ProfileRange& operator=(const ProfileRange&) = delete;
+  ~ProfileRange() { device_.close_range(); }
 
-// Throws InputError for a device that isn't present.
-std::unique_ptr<Device> open_device(const std::string& name);
+ private:
+  Device& device_;
+};
 
 }  // namespace backstay::kernels

@@ -7,7 +7,8 @@
 
 // The operators, as plain values that any device's stream runs. Every pointer is to the device's
 // memory. Matrices are dense and row-major. Arithmetic is fp32 whatever the arrays hold, rounds to
-// nearest even when it stores, and reduces in an order that only the shapes decide.
+// nearest even when it stores, and reduces in an order that only the shapes decide. The
+// exception is a GPU's fused bf16 attention, which rounds its probabilities to bf16.
 namespace backstay::kernels {
 
 // Elements of fp32 or bf16. It owns nothing.
@@ -110,7 +111,7 @@ struct Heads {
   std::int64_t groups = 0;
   std::int64_t size = 0;
 
-  std::int64_t row_width() const { return (queries + 2 * groups) * size; }
+  constexpr std::int64_t row_width() const { return (queries + 2 * groups) * size; }
 };
 
 // Rotates elements i and i + size / 2 of each query and key in place. The inverse rotation is the
@@ -122,7 +123,7 @@ struct Rope {
   bool inverse = false;
 };
 
-// Causal softmax attention, scaled by 1 / sqrt(size), in memory linear in the sequence.
+// Causal softmax attention, scaled by 1 / sqrt(size).
 struct Attention {
   Array qkv;
   Heads heads;
@@ -194,8 +195,16 @@ struct AdamW {
   std::uint32_t* checksums = nullptr;
 };
 
+// checksums[i] gets checksum() of chunk i. `data` and `chunk_bytes` are multiples of 16.
+struct Checksum {
+  const void* data = nullptr;
+  std::int64_t chunks = 0;
+  std::int64_t chunk_bytes = 0;
+  std::uint32_t* checksums = nullptr;
+};
+
 using Operator = std::variant<Zero, Convert, FillNormal, Sum, Matmul, Embed, EmbedBackward, RmsNorm,
                               RmsNormBackward, Rope, Attention, AttentionBackward, SwiGlu,
-                              SwiGluBackward, CrossEntropy, AdamW>;
+                              SwiGluBackward, CrossEntropy, AdamW, Checksum>;
 
 }  // namespace backstay::kernels

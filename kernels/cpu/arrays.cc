@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/checksum.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/run.h"
 
@@ -88,6 +89,13 @@ void run(const Sum& op) {
         HWY_DYNAMIC_DISPATCH(sum_range)(op.values + begin, end - begin, op.squares);
   });
   *op.total = std::accumulate(parts.begin(), parts.end(), *op.total);
+}
+
+void run(const Checksum& op) {
+  const Bytes bytes(static_cast<const std::byte*>(op.data), op.chunks * op.chunk_bytes);
+  parallel_for(op.chunks, [&](std::int64_t chunk) {
+    op.checksums[chunk] = checksum(bytes.subspan(chunk * op.chunk_bytes, op.chunk_bytes));
+  });
 }
 
 }  // namespace backstay::kernels::cpu

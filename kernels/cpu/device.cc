@@ -38,10 +38,13 @@ class CpuStream final : public Stream {
 
 class CpuDevice final : public Device {
  public:
+  bool is_host() const override { return true; }
   std::unique_ptr<Buffer> allocate(std::size_t bytes) override {
     return std::make_unique<CpuBuffer>(bytes);
   }
-  std::unique_ptr<Stream> create_stream() override { return std::make_unique<CpuStream>(); }
+  std::unique_ptr<Stream> create_stream(Urgency /*urgency*/) override {
+    return std::make_unique<CpuStream>();
+  }
   std::unique_ptr<Event> create_event() override { return std::make_unique<Event>(); }
   std::unique_ptr<Communicator> create_communicator(const Membership& membership) override {
     return network_.create_communicator(membership);

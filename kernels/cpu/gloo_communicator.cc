@@ -43,36 +43,44 @@ class GlooCommunicator final : public Communicator {
     context_ = adopt_sockets(device_, membership_.rank, sockets_, [this] { abort(); });
   }
 
-  void reduce_scatter(Stream& stream, float* shards, std::int64_t shard_size) override {
-    float* const own = shards + peer(0) * shard_size;
-    const std::int64_t segments = divide_up(shard_size, kSegment);
-    const auto length = [&](std::int64_t index) {
-      return std::min(kSegment, shard_size - index * kSegment);
+  void reduce_scatter(Stream& stream, float* shards, std::int64_t shard_size,
+                      Window elements) override {
+    const auto segment = [](Window part, std::int64_t index) {
+      const std::int64_t begin = std::min(part.end, part.begin + index * kSegment);
+      return Window{begin, std::min(part.end, begin + kSegment)};
     };
+    const Window own = elements.in_shard(peer(0), shard_size);
     for_each_round(stream, [&](int round) {
-      float* const theirs = shards + peer(round) * shard_size;
+      const Window theirs = elements.in_shard(peer(round), shard_size);
+      const std::int64_t segments = divide_up(std::min(elements.size(), shard_size), kSegment);
       float* const landing = scratch(kSegmentsInFlight * kSegment);
       const auto arrival = [&](std::int64_t index) {
         return landing + index % kSegmentsInFlight * kSegment;
       };
       for (std::int64_t started = 0, index = 0; index < segments; ++index) {
         for (; started < std::min(segments, index + kSegmentsInFlight); ++started) {
-          start(round, theirs + started * kSegment, arrival(started),
-                length(started) * sizeof(float));
+          const Window sent = segment(theirs, started);
+          start(round, std::as_writable_bytes(std::span(shards + sent.begin, sent.size())),
+                std::as_writable_bytes(std::span(arrival(started), segment(own, started).size())));
         }
         finish_oldest();
-        add({arrival(index)}, {own + index * kSegment}, length(index));
+        add({arrival(index)}, {shards + segment(own, index).begin}, segment(own, index).size());
       }
     });
   }
 
-  void all_gather(Stream& stream, void* shards, std::size_t shard_bytes) override {
-    auto* const bytes = static_cast<std::byte*>(shards);
+  void all_gather(Stream& stream, void* shards, std::size_t shard_bytes, Window bytes) override {
+    const auto part_of = [&](int rank) {
+      const Window part = bytes.in_shard(rank, shard_bytes);
+      return MutableBytes(static_cast<std::byte*>(shards) + part.begin, part.size());
+    };
     for_each_round(stream, [&](int round) {
-      start(round, bytes + peer(0) * shard_bytes, bytes + peer(-round) * shard_bytes, shard_bytes);
+      start(round, part_of(peer(0)), part_of(peer(-round)));
       finish_oldest();
     });
   }
+
+  void synchronize(Stream& stream) override { stream.synchronize(); }
 
   void abort() override {
     const std::lock_guard lock(mutex_);
@@ -116,9 +124,9 @@ class GlooCommunicator final : public Communicator {
     }
   }
 
-  void start(int round, void* from, void* to, std::size_t bytes) {
-    Transfer transfer = {context_->createUnboundBuffer(from, bytes),
-                         context_->createUnboundBuffer(to, bytes)};
+  void start(int round, MutableBytes from, MutableBytes to) {
+    Transfer transfer = {context_->createUnboundBuffer(from.data(), from.size()),
+                         context_->createUnboundBuffer(to.data(), to.size())};
     {
       const std::lock_guard lock(mutex_);
       throw_if(aborted_);

@@ -21,6 +21,7 @@ void run(const SwiGlu& op);
 void run(const SwiGluBackward& op);
 void run(const CrossEntropy& op);
 void run(const AdamW& op);
+void run(const Checksum& op);
 
 // On the calling thread alone: out[i] = in[i], and sum[i] += addend[i].
 void copy(Array in, Array out, std::int64_t count);

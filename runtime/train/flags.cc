@@ -84,7 +84,11 @@ std::vector<Flag> flags_of(TrainOptions& options) {
       {"--seed", &options.seed, identity, "Seed of the initial weights and sample order", 0, 9e15},
       {"--bf16", &options.bf16, setting, "Compute in bf16, with fp32 master weights (the default)"},
       {"--fp32", &options.fp32, setting, "Compute in fp32"},
-      {"--device", &options.device, free, "Where to compute: cpu"},
+      {"--device", &options.device, free, "cpu or cuda; by default cuda if the machine has a GPU"},
+      {"--profile-step-start", &options.profile_start, free,
+       "Start the CUDA profiler after this step", 0, 1e11},
+      {"--profile-step-end", &options.profile_end, free, "Stop the CUDA profiler after this step",
+       0, 1e11},
       {"--data-path", &options.data_path, free, "A text file, read as byte tokens"},
       {"--mock-data", &options.mock_data, free, "Train on random tokens"},
   };

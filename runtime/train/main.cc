@@ -3,7 +3,10 @@
 #include <optional>
 
 #include "base/log.h"
+#include "kernels/backend.h"
+#include "kernels/self_check.h"
 #include "runtime/rank/client.h"
+#include "runtime/rank/gpu_index.h"
 #include "runtime/train/trainer.h"
 
 namespace backstay::train {
@@ -29,44 +32,66 @@ class Peers {
   std::unique_ptr<kernels::Communicator> communicator_;
 };
 
-// The part of a rank that is made before it knows which rank it is.
+// A rank's process, from before it knows which rank it is.
 class Standby {
  public:
+  // A GPU is opened only once the rank is known, so that a standby holds none of its memory.
   explicit Standby(const std::string& json)
-      : options_(from_json(json)),
-        device_(kernels::open_device(options_.device)),
-        trainer_(options_, *device_) {}
+      : options_(from_json(json)), backend_(kernels::load_backend(options_.device)) {
+    if (options_.device == "cpu") {
+      open_device(0);
+    }
+  }
 
   void serve(rank::Client& client) {
     if (client.placement().ranks != options_.ranks) {
       throw Error("the training options are for {} ranks, but the job has {}", options_.ranks,
                   client.placement().ranks);
     }
-    const ckpt::Layout layout = trainer_.place(client.placement().rank);
+    if (!device_) {
+      open_device(rank::gpu_index(client.placement()));
+    }
+    const ckpt::Layout layout = trainer_->place(
+        client.placement().rank, [&client](const rank::Draft& draft) { client.publish(draft); });
+    // Kept after the last step, whose collectives other ranks may still be in.
+    std::optional<Peers> peers;
     while (const auto start = client.join(layout)) {
       try {
         const Step last = std::max(start->step, Step(options_.max_steps));
         if (start->step < last) {
-          train(client, *start, last);
+          train(client, peers.emplace(client, *device_).communicator(), *start, last);
         }
         client.finish(last);
       } catch (const rank::Interrupted&) {
         // The next generation says where to go on from.
+        peers.reset();
+        trainer_->flush();
       }
     }
   }
 
  private:
-  void train(rank::Client& client, const rank::Start& start, Step last) try {
-    const Peers peers(client, *device_);
-    peers.communicator().connect([&](const std::string& card) { return client.exchange(card); });
-    trainer_.resume(start.state);
+  void open_device(int index) {
+    device_ = backend_.open(index);
+    if (!device_->is_host()) {
+      kernels::self_check(*device_, options_.precision());
+    }
+    trainer_.emplace(options_, *device_);
+  }
+
+  void train(rank::Client& client, kernels::Communicator& peers, const rank::Start& start,
+             Step last) try {
+    peers.connect([&](const std::string& card) { return client.exchange(card); });
+    trainer_->resume(start.state, client.slots());
     const Trainer::Mark mark = [&](rank::Phase phase) { client.mark(phase); };
     for (Step step = start.step + 1; step <= last; step = step + 1) {
-      const double loss = trainer_.compute(step, peers.communicator(), mark);
-      const rank::Draft draft = client.acquire(step, step == last);
-      trainer_.update(draft);
-      client.publish(draft);
+      device_->set_profiling(options_.profiles(step.value));
+      const kernels::ProfileRange range(*device_, "step");
+      const double loss = trainer_->compute(step, peers, mark);
+      trainer_->update(client.acquire(step, step == last));
+      if (step == last) {
+        trainer_->flush();
+      }
       client.end_step(step, loss);
     }
   } catch (const kernels::Disconnected& error) {
@@ -74,8 +99,9 @@ class Standby {
   }
 
   const TrainOptions options_;
-  const std::unique_ptr<kernels::Device> device_;
-  Trainer trainer_;
+  kernels::Backend& backend_;
+  std::unique_ptr<kernels::Device> device_;
+  std::optional<Trainer> trainer_;
 };
 
 ExitStatus run(const std::string& json) {
@@ -88,16 +114,19 @@ ExitStatus run(const std::string& json) {
     set_up_failure = std::current_exception();
   }
   rank::Client client;
+  ExitStatus status = ExitStatus::finished;
   try {
     if (set_up_failure) {
       std::rethrow_exception(set_up_failure);
     }
     standby->serve(client);
-    return ExitStatus::finished;
   } catch (const std::exception& error) {
     client.fail(error);
-    return exit_status_of(error);
+    status = exit_status_of(error);
   }
+  // Before the client, whose slots the device may still be using.
+  standby.reset();
+  return status;
 }
 
 }  // namespace

@@ -81,18 +81,37 @@ Model::Model(const Architecture& shape, const ParameterMap& map, std::int64_t sa
   wide_gradient_ = build.activation(std::max(shape.qkv_width(), shape.ffn));
 }
 
-void Model::differentiate(const MicroBatch& batch, const Launch& launch) const {
+std::vector<kernels::Window> Model::buckets(const ParameterMap& map) {
+  std::vector<kernels::Window> buckets = {{map.matrices_end, map.end}, {map.embedding}};
+  const auto start_at = [&](std::int64_t offset) {
+    buckets.back().end = offset;
+    buckets.push_back({offset, map.matrices_end});
+  };
+  for (const ParameterMap::Layer& layer : map.layers) {
+    start_at(layer.qkv);
+  }
+  start_at(map.head);
+  return buckets;
+}
+
+void Model::differentiate(const MicroBatch& batch, const Pass& pass) const {
+  const Launch& launch = pass.launch;
   kernels::Embed embed = embed_;
   embed.tokens = batch.tokens;
   kernels::CrossEntropy loss = loss_;
   loss.targets = batch.targets;
   loss.scale = batch.weight;
 
+  std::size_t bucket = 0;
+  pass.needs_weights(bucket++);
+  pass.needs_weights(bucket++);
   launch(embed);
   for (const Layer& layer : layers_) {
+    pass.needs_weights(bucket++);
     forward(layer, launch);
   }
   launch(final_norm_.op);
+  pass.needs_weights(bucket++);
   launch(head_.product);
   launch(loss);
   launch(kernels::Sum{.values = {loss.losses}, .count = loss.rows, .total = batch.loss});
@@ -103,11 +122,15 @@ void Model::differentiate(const MicroBatch& batch, const Launch& launch) const {
   }
   launch(kernels::Zero{stream_gradient_, embed.rows * embed.width});
   head_.backward(loss.logits, branch_, batch.accumulate, launch);
+  pass.made_gradients(--bucket);
   backward(final_norm_, launch);
   for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
     backward(*layer, batch.accumulate, launch);
+    pass.made_gradients(--bucket);
   }
   launch(kernels::EmbedBackward{embed, stream_gradient_, clear_embedding_.out});
+  pass.made_gradients(--bucket);
+  pass.made_gradients(--bucket);
 }
 
 void Model::forward(const Layer& layer, const Launch& launch) {

@@ -12,6 +12,15 @@ namespace backstay::train {
 // Queues an operator.
 using Launch = std::function<void(const kernels::Operator&)>;
 
+// What a pass does with its work. What these throw passes through.
+struct Pass {
+  Launch launch;
+  // Called before the first operator that reads a bucket's weights.
+  std::function<void(std::size_t bucket)> needs_weights = [](std::size_t) {};
+  // Called after the last operator that writes a bucket's gradients.
+  std::function<void(std::size_t bucket)> made_gradients = [](std::size_t) {};
+};
+
 // One micro-batch, in device memory.
 struct MicroBatch {
   const std::int32_t* tokens = nullptr;
@@ -32,8 +41,12 @@ class Model {
   Model(const Architecture& shape, const ParameterMap& map, std::int64_t samples, Arena& arena,
         kernels::Array weights, kernels::Array gradients, kernels::Array angles);
 
-  // The forward and backward pass. What `launch` throws passes through.
-  void differentiate(const MicroBatch& batch, const Launch& launch) const;
+  // The flat array in parts: the vectors (which end it), the embedding, each layer's matrices and
+  // the head. A pass needs their weights in this order, and makes their gradients in the reverse.
+  static std::vector<kernels::Window> buckets(const ParameterMap& map);
+
+  // The forward and backward pass.
+  void differentiate(const MicroBatch& batch, const Pass& pass) const;
 
  private:
   // A product with weights, out = in x weight^T, and where the weights' gradient goes.

@@ -99,9 +99,11 @@ std::string describe(const TrainOptions& options) {
   const std::string data = options.mock_data
                                ? "mock data"
                                : std::filesystem::path(options.data_path).filename().native();
-  return fmt::format("{} Llama, {}, {} parameters, {}, {} x {} tokens a step, on {}", options.model,
-                     format_count(shape.layers, "layer"), abbreviate(ParameterMap(shape).count()),
-                     name_of(options.precision()), options.global_batch, shape.sequence, data);
+  return fmt::format("{} Llama, {}, {} parameters, {}{}, {} x {} tokens a step, on {}",
+                     options.model, format_count(shape.layers, "layer"),
+                     abbreviate(ParameterMap(shape).count()), name_of(options.precision()),
+                     options.device == "cpu" ? "" : " with CUDA", options.global_batch,
+                     shape.sequence, data);
 }
 
 std::int64_t tokens_per_step(const TrainOptions& options) {

@@ -34,7 +34,10 @@ struct TrainOptions {
 
   bool bf16 = false;
   bool fp32 = false;
-  std::string device = "cpu";
+  // Empty until resolve() chooses.
+  std::string device;
+  std::int64_t profile_start = 0;
+  std::int64_t profile_end = 0;
 
   std::string data_path;
   bool mock_data = false;
@@ -44,6 +47,8 @@ struct TrainOptions {
 
   // The type of activations and of the weights that products read.
   DType precision() const { return fp32 ? DType::f32 : DType::bf16; }
+  // As in Megatron, the profile starts once `profile_start` steps are done.
+  bool profiles(std::int64_t step) const { return step > profile_start && step <= profile_end; }
 };
 
 // `options` must outlive the parsing.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "runtime/train/flags.h"
+#include "runtime/train/gpu_presence.h"
 #include "runtime/train/options.h"
 #include "runtime/train/parameters.h"
 #include "runtime/train/text_file.h"
@@ -64,6 +65,9 @@ void apply_defaults(TrainOptions& options, int ranks) {
   default_to(options.micro_batch,
              default_micro_batch(options.global_batch / ranks, shape.sequence));
   options.bf16 = options.bf16 || !options.fp32;
+  if (options.device.empty()) {
+    options.device = has_gpu() ? "cuda" : "cpu";
+  }
 }
 
 void check_values(TrainOptions& options) {
@@ -81,8 +85,12 @@ void check_values(TrainOptions& options) {
   if (options.bf16 && options.fp32) {
     throw InputError("--bf16 and --fp32 exclude each other; give one");
   }
-  if (options.device != "cpu") {
-    throw InputError("--device: this build has no device '{}'; choose cpu", options.device);
+  if (options.device != "cpu" && options.device != "cuda") {
+    throw InputError("--device: there is no device '{}'; choose cpu or cuda", options.device);
+  }
+  if (options.profile_start > 0 && options.profile_end <= options.profile_start) {
+    throw InputError("--profile-step-end must be above --profile-step-start {}",
+                     options.profile_start);
   }
 }
 
@@ -155,7 +163,9 @@ void resolve(TrainOptions& options, int ranks) {
   apply_defaults(options, ranks);
   check_values(options);
   check_division(options, ranks);
-  check_memory(options, ranks);
+  if (options.device == "cpu") {
+    check_memory(options, ranks);
+  }
   resolve_data(options);
 }
 

@@ -18,14 +18,19 @@ Trainer::Trainer(const TrainOptions& options, kernels::Device& device)
     : options_(options),
       map_(options.architecture),
       dataset_(open_dataset(options)),
+      device_(device),
       arena_(device),
-      stream_(device.create_stream()),
-      totals_(arena_.elements<Totals>(options.ranks)) {
-  const std::int64_t padded = Shard(map_, Rank(0), options.ranks).size() * options.ranks;
-  weights_ = arena_.array(options.precision(), padded);
-  gradients_ = arena_.array(DType::f32, padded);
+      host_batches_(
+          Mapping::anonymous(2 * tokens_per_step(options) / options.ranks * sizeof(std::int32_t))),
+      host_batches_pin_(device.pin(host_batches_.bytes())),
+      totals_(arena_.elements<Totals>(options.ranks)),
+      host_totals_(options.ranks),
+      stream_(device.create_stream(kernels::Urgency::normal)) {
+  const std::int64_t shard_size = Shard(map_, Rank(0), options.ranks).size();
+  weights_ = arena_.array(options.precision(), shard_size * options.ranks);
+  gradients_ = arena_.array(DType::f32, shard_size * options.ranks);
   batch_ = arena_.elements<std::int32_t>(2 * options.micro_batch * options.architecture.sequence);
-  host_batches_.resize(2 * tokens_per_step(options) / options.ranks);
+  traffic_.emplace(device, *stream_, Model::buckets(map_), weights_, gradients_, shard_size);
 
   const std::vector<float> host_angles = rope_angles(options.architecture);
   const Array angles = arena_.array(DType::f32, std::ssize(host_angles));
@@ -48,25 +53,30 @@ void Trainer::warm_up() {
       stream_->run(op);
     }
   };
-  model_->differentiate({}, launch);
+  model_->differentiate({}, {launch});
   model_->differentiate(
-      {.accumulate = options_.micro_batch * options_.ranks < options_.global_batch}, launch);
+      {.accumulate = options_.micro_batch * options_.ranks < options_.global_batch}, {launch});
 }
 
-ckpt::Layout Trainer::place(Rank rank) {
+ckpt::Layout Trainer::place(Rank rank, Publish publish) {
   rank_ = rank;
-  return shard_.emplace(map_, rank, options_.ranks).layout();
+  ckpt::Layout layout = shard_.emplace(map_, rank, options_.ranks).layout();
+  keeper_ = create_state_keeper(device_, *stream_, layout, std::move(publish));
+  return layout;
 }
 
-void Trainer::resume(Bytes state) {
-  state_ = state;
+void Trainer::resume(Bytes state, const std::vector<MutableBytes>& slots) {
+  const kernels::ProfileRange range(device_, "restore");
   const Array own = weights_ + shard_->first();
   if (state.empty()) {
+    state_ = nullptr;
     initialize(own);
   } else {
-    stream_->run(kernels::Convert{{const_cast<std::byte*>(state.data())}, own, shard_->size()});
+    state_ = keeper_->load(state);
+    stream_->run(kernels::Convert{{const_cast<float*>(state_)}, own, shard_->size()});
   }
   stream_->synchronize();
+  keeper_->prepare(slots);
 }
 
 // An initial weight is a function of the seed, its parameter's name and its index there.
@@ -84,16 +94,18 @@ void Trainer::initialize(Array shard) {
 }
 
 double Trainer::compute(Step step, kernels::Communicator& peers, const Mark& mark) {
+  const kernels::ProfileRange range(device_, "forward and backward");
   mark(Phase::communicating);
-  peers.all_gather(*stream_, weights_.data, shard_->size() * size_of(weights_.type));
+  traffic_->gather(peers);
 
-  accumulate_gradients(step, mark);
+  accumulate_gradients(step, peers, mark);
 
-  mark(Phase::communicating);
-  peers.reduce_scatter(*stream_, static_cast<float*>(gradients_.data), shard_->size());
   mark(Phase::computing);
+  traffic_->await_gradients();
   stream_->run(kernels::Sum{gradients_ + shard_->first(), shard_->size(), true,
                             &totals_[rank_.value].squared_gradients});
+  // The device has the whole step queued, so it stays busy through this wait.
+  keeper_->flush();
   mark(Phase::communicating);
   const Totals totals = sum_totals(peers);
   mark(Phase::computing);
@@ -109,42 +121,55 @@ double Trainer::compute(Step step, kernels::Communicator& peers, const Mark& mar
   return loss;
 }
 
-void Trainer::accumulate_gradients(Step step, const Mark& mark) {
-  static constexpr Totals kNothing;
-  stream_->upload(std::as_bytes(std::span(&kNothing, 1)), &totals_[rank_.value]);
-  const Launch launch = [&](const kernels::Operator& op) {
-    mark(Phase::computing);
-    stream_->run(op);
-  };
-
+void Trainer::accumulate_gradients(Step step, kernels::Communicator& peers, const Mark& mark) {
+  stream_->run(kernels::Zero{{&totals_[rank_.value]}, sizeof(Totals) / sizeof(float)});
   const std::int64_t sequence = options_.architecture.sequence;
   const std::int64_t tokens = options_.micro_batch * sequence;
   const std::int64_t samples = options_.global_batch / options_.ranks;
   const std::int64_t first = (step.value - 1) * options_.global_batch + rank_.value * samples;
+  auto* const batches = reinterpret_cast<std::int32_t*>(host_batches_.bytes().data());
   for (std::int64_t done = 0; done < samples; done += options_.micro_batch) {
-    const auto batch = std::span(host_batches_).subspan(2 * done * sequence, 2 * tokens);
-    for (std::int64_t row = 0; row < options_.micro_batch; ++row) {
-      dataset_->read(first + done + row, batch.subspan(row * sequence, sequence),
-                     batch.subspan(tokens + row * sequence, sequence));
+    keeper_->poll();
+    upload_batch(first + done,
+                 {batches + 2 * done * sequence, batches + 2 * (done * sequence + tokens)});
+    Pass pass = {[&](const kernels::Operator& op) {
+      mark(Phase::computing);
+      stream_->run(op);
+    }};
+    if (done == 0) {
+      pass.needs_weights = [this](std::size_t bucket) { traffic_->await_weights(bucket); };
     }
-    stream_->upload(std::as_bytes(batch), batch_);
+    if (done + options_.micro_batch == samples) {
+      pass.made_gradients = [&](std::size_t bucket) {
+        mark(Phase::communicating);
+        traffic_->reduce(bucket, peers);
+      };
+    }
     model_->differentiate({.tokens = batch_,
                            .targets = batch_ + tokens,
                            .weight = 1.0F / tokens_per_step(options_),
                            .accumulate = done > 0,
                            .loss = &totals_[rank_.value].loss},
-                          launch);
+                          pass);
   }
+}
+
+void Trainer::upload_batch(std::int64_t first_sample, std::span<std::int32_t> batch) {
+  const std::int64_t sequence = options_.architecture.sequence;
+  for (std::int64_t row = 0; row < options_.micro_batch; ++row) {
+    dataset_->read(first_sample + row, batch.subspan(row * sequence, sequence),
+                   batch.subspan((options_.micro_batch + row) * sequence, sequence));
+  }
+  stream_->upload(std::as_bytes(batch), batch_);
 }
 
 // Every rank adds the same numbers in the same order, so all clip alike.
 Trainer::Totals Trainer::sum_totals(kernels::Communicator& peers) {
-  peers.all_gather(*stream_, totals_, sizeof(Totals));
-  std::vector<Totals> shares(options_.ranks);
-  stream_->download(totals_, std::as_writable_bytes(std::span(shares)));
-  stream_->synchronize();
+  peers.all_gather(*stream_, totals_, sizeof(Totals), {});
+  stream_->download(totals_, std::as_writable_bytes(std::span(host_totals_)));
+  peers.synchronize(*stream_);
   Totals sum;
-  for (const Totals& share : shares) {
+  for (const Totals& share : host_totals_) {
     sum.loss += share.loss;
     sum.squared_gradients += share.squared_gradients;
   }
@@ -152,24 +177,25 @@ Trainer::Totals Trainer::sum_totals(kernels::Communicator& peers) {
 }
 
 void Trainer::update(const rank::Draft& draft) {
-  auto* const to = reinterpret_cast<float*>(draft.state.data());
-  if (state_.empty()) {
-    stream_->run(kernels::Zero{{to}, kernels::AdamW::kParts * shard_->size()});
-    initialize({to});
-    state_ = draft.state;
+  const kernels::ProfileRange range(device_, "optimizer");
+  const StateKeeper::Target to = keeper_->target(draft);
+  if (state_ == nullptr) {
+    stream_->run(kernels::Zero{{to.state}, kernels::AdamW::kParts * shard_->size()});
+    initialize({to.state});
+    state_ = to.state;
   }
   stream_->run(kernels::AdamW{
-      .from = reinterpret_cast<const float*>(state_.data()),
-      .to = to,
+      .from = state_,
+      .to = to.state,
       .gradient = gradients_ + shard_->first(),
       .weights = weights_ + shard_->first(),
       .chunks = shard_->chunks(),
       .chunk_size = shard_->chunk_size(),
       .decayed = std::clamp<std::int64_t>(map_.matrices_end - shard_->first(), 0, shard_->size()),
       .factors = adam_factors(draft.step),
-      .checksums = draft.checksums.empty() ? nullptr : draft.checksums.data()});
-  stream_->synchronize();
-  state_ = draft.state;
+      .checksums = to.checksums});
+  state_ = to.state;
+  keeper_->save(draft);
 }
 
 kernels::AdamFactors Trainer::adam_factors(Step step) const {

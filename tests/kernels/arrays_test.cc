@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/checksum.h"
+#include "kernels/self_check.h"
 #include "tests/kernels/device_test.h"
 
 namespace backstay::kernels {
 
 INSTANTIATE_TEST_SUITE_P(Devices, OperatorTest,
-                         testing::Combine(testing::ValuesIn(present_devices()),
+                         testing::Combine(testing::Values("cpu", "cuda", "emulated"),
                                           testing::Values(DType::f32, DType::bf16)),
                          [](const auto& info) {
                            return fmt::format("{}_{}", std::get<0>(info.param),
@@ -39,14 +41,30 @@ TEST_P(OperatorTest, ConvertKeepsEveryNaN) {
 }
 
 TEST_P(OperatorTest, SumAddsToItsTotal) {
-  const Values values = random(50'003);
+  const Values values = random(2'200'003);
   const double sum = std::accumulate(values.begin(), values.end(), 5.0);
   const double squares = std::inner_product(values.begin(), values.end(), values.begin(), 7.0);
   double* const totals = put(Values{5, 7});
   run(Sum{put(values, type), std::ssize(values), false, totals});
   run(Sum{put(values, type), std::ssize(values), true, totals + 1});
-  EXPECT_NEAR(get(totals, 2)[0], sum, 1e-2);
+  EXPECT_NEAR(get(totals, 2)[0], sum, 5e-2);
   EXPECT_NEAR(get(totals, 2)[1], squares, 1e-4 * squares);
+}
+
+TEST_P(OperatorTest, ChecksumsAreTheHostsForChunksOfAnyLength) {
+  for (const std::int64_t bytes : {16, 4080, 4096, 4112, 1 << 20}) {
+    const Values values = random(3 * bytes / sizeof(double));
+    const Checksum op = {put(values), 3, bytes, put(std::vector<std::uint32_t>(3))};
+    run(op);
+    for (std::int64_t chunk = 0; chunk < 3; ++chunk) {
+      EXPECT_EQ(get(op.checksums, 3)[chunk],
+                checksum(std::as_bytes(std::span(values)).subspan(chunk * bytes, bytes)));
+    }
+  }
+}
+
+TEST_P(OperatorTest, TheSelfCheckPasses) {
+  self_check(device(), type);
 }
 
 TEST_P(OperatorTest, FillNormalIsNormal) {
@@ -84,12 +102,15 @@ TEST_P(OperatorTest, FillNormalDependsOnKeyAndIndexAlone) {
 }
 
 TEST_P(OperatorTest, EmbedLooksUpRowsAndAddsUpTheirGradients) {
-  constexpr std::int64_t kWidth = 301;
-  const std::vector<std::int32_t> tokens = {4, 0, 4, 2, 4, 0, 1};
+  constexpr std::int64_t kWidth = 2101;
+  std::vector<std::int32_t> tokens = {4, 0, 4, 2, 4, 0};
+  tokens.resize(290, 2);
+  tokens.insert(tokens.end(), {1, 0, 1});
   const Values table = random(5 * kWidth);
   const Values out_gradient = random(tokens.size() * kWidth);
   Values table_gradient = random(table.size());
-  const Embed op = {put(tokens), put(table, type), blank(out_gradient.size(), type), 7, kWidth};
+  const Embed op = {put(tokens), put(table, type), blank(out_gradient.size(), type),
+                    std::ssize(tokens), kWidth};
   const EmbedBackward backward = {op, put(out_gradient, type), put(table_gradient, DType::f32)};
   run(op);
   run(backward);

@@ -6,8 +6,8 @@
 namespace backstay::kernels {
 namespace {
 
-constexpr Heads kShapes[] = {
-    {1, 1, 1, 1, 2}, {2, 37, 6, 2, 18}, {1, 128, 2, 2, 64}, {2, 291, 3, 1, 114}};
+constexpr Heads kShapes[] = {{1, 1, 1, 1, 2},     {2, 37, 6, 2, 18}, {1, 128, 2, 2, 64},
+                             {2, 291, 3, 1, 114}, {2, 77, 4, 2, 32}, {1, 3, 1, 1, 300}};
 
 struct Reference {
   const Heads& heads;
@@ -77,8 +77,8 @@ TEST_P(OperatorTest, AttentionAndItsGradientsAgree) {
     for (std::int64_t task = 0; task < rows * heads.queries; ++task) {
       reference.attend(task / heads.queries, task % heads.queries);
     }
-    expect_close(op.out, reference.out, 3e-5);
-    expect_close(backward.qkv_gradient, reference.qkv_gradient, 5e-5);
+    expect_close(op.out, reference.out, tensor_cores ? 3e-2 : 3e-5);
+    expect_close(backward.qkv_gradient, reference.qkv_gradient, tensor_cores ? 1e-1 : 5e-5);
   }
 }
 

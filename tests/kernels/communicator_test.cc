@@ -17,31 +17,53 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class CollectiveTest : public testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(Devices, CollectiveTest, testing::ValuesIn(present_devices()));
+struct Sizes {
+  int ranks;
+  std::int64_t shard;
+};
 
-TEST_P(CollectiveTest, EveryRankEndsWithTheSumOfAll) {
-  const std::pair<int, std::int64_t> cases[] = {{1, 5}, {2, 1}, {2, 1'400'003}, {5, 300'001}};
-  for (const auto& sizes : cases) {
-    const int ranks = sizes.first;
-    const std::int64_t shard = sizes.second;
-    run_thread_ranks(GetParam(), ranks, [&](Rank rank, Device& device, Communicator& peers) {
-      std::vector<float> values(ranks * shard);
-      for (std::size_t i = 0; i < values.size(); ++i) {
-        values[i] = i % 1009 << rank.value;
-      }
-      const auto stream = device.create_stream();
-      const auto buffer = device.allocate(values.size() * sizeof(float));
-      stream->upload(std::as_bytes(std::span(values)), buffer->data());
-      peers.reduce_scatter(*stream, static_cast<float*>(buffer->data()), shard);
-      peers.all_gather(*stream, buffer->data(), shard * sizeof(float));
-      stream->download(buffer->data(), std::as_writable_bytes(std::span(values)));
-      stream->synchronize();
-      for (std::size_t i = 0; i < values.size(); ++i) {
-        ASSERT_EQ(values[i], i % 1009 * ((1 << ranks) - 1)) << "at " << i << " of " << ranks;
-      }
-    });
+class CollectiveTest : public testing::TestWithParam<std::tuple<std::string, Sizes>> {};
+INSTANTIATE_TEST_SUITE_P(Devices, CollectiveTest,
+                         testing::Combine(testing::Values("cpu", "cuda", "lagging"),
+                                          testing::Values(Sizes{1, 5}, Sizes{2, 1},
+                                                          Sizes{2, 1'400'003}, Sizes{5, 300'001})),
+                         [](const auto& info) {
+                           const Sizes sizes = std::get<1>(info.param);
+                           return fmt::format("{}_{}_by_{}", std::get<0>(info.param), sizes.ranks,
+                                              sizes.shard);
+                         });
+
+TEST_P(CollectiveTest, EveryRankEndsWithTheSumOfAllInTheWindowAlone) {
+  const int ranks = std::get<1>(GetParam()).ranks;
+  const std::int64_t shard = std::get<1>(GetParam()).shard;
+  if (const std::string why = why_absent(std::get<0>(GetParam()), ranks); !why.empty()) {
+    GTEST_SKIP() << why;
   }
+  const std::int64_t count = ranks * shard;
+  run_thread_ranks(
+      std::get<0>(GetParam()), ranks, [&](Rank rank, Device& device, Communicator& peers) {
+        const auto buffer = device.allocate(count * sizeof(float));
+        const auto stream = device.create_stream(Urgency::normal);
+        for (const Window window :
+             {Window{0, count}, Window{count / 3, count - count / 4}, Window{0, 1}}) {
+          std::vector<float> values(count);
+          for (std::int64_t i = 0; i < count; ++i) {
+            values[i] = i % 1009 << rank.value;
+          }
+          stream->upload(std::as_bytes(std::span(values)), buffer->data());
+          peers.reduce_scatter(*stream, static_cast<float*>(buffer->data()), shard, window);
+          peers.all_gather(
+              *stream, buffer->data(), shard * sizeof(float),
+              window.size() == count ? Window() : Window{4 * window.begin, 4 * window.end});
+          stream->download(buffer->data(), std::as_writable_bytes(std::span(values)));
+          peers.synchronize(*stream);
+          for (std::int64_t i = 0; i < count; ++i) {
+            const bool summed = i >= window.begin && i < window.end;
+            ASSERT_EQ(values[i], i % 1009 * (summed ? (1 << ranks) - 1 : 1 << rank.value))
+                << "at " << i;
+          }
+        }
+      });
 }
 
 // One rank on the CPU, running collectives until they fail.
@@ -49,13 +71,13 @@ struct Member {
   static constexpr std::int64_t kShard = 600'000;
 
   Member(Device& device, int rank, int ranks)
-      : stream(device.create_stream()),
+      : stream(device.create_stream(Urgency::normal)),
         buffer(device.allocate(ranks * kShard * sizeof(float))),
         peers(device.create_communicator({Rank(rank), ranks, "127.0.0.1"})) {}
 
   void step() const {
-    peers->reduce_scatter(*stream, static_cast<float*>(buffer->data()), kShard);
-    peers->all_gather(*stream, buffer->data(), kShard * sizeof(float));
+    peers->reduce_scatter(*stream, static_cast<float*>(buffer->data()), kShard, {});
+    peers->all_gather(*stream, buffer->data(), kShard * sizeof(float), {});
   }
 
   void step_until_disconnected() const {
@@ -145,7 +167,7 @@ class Children {
   [[noreturn]] void live(int rank, const Fd& line) const noexcept {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     {
-      const auto device = open_device("cpu");
+      const auto device = open_test_device("cpu");
       const Member member(*device, rank, ranks_);
       try {
         member.peers->connect([&](const std::string& card) {
@@ -170,7 +192,7 @@ class Children {
 TEST(GlooTest, AKilledRankDisconnectsAllOthersWhereverItWas) {
   for (int trial = 0; trial < 24; ++trial) {
     Children children(4);
-    const auto device = open_device("cpu");
+    const auto device = open_test_device("cpu");
     const Member member(*device, 0, 4);
     children.connect(*member.peers);
     member.step();
@@ -186,7 +208,7 @@ TEST(GlooTest, AKilledRankDisconnectsAllOthersWhereverItWas) {
 
 TEST(GlooTest, AStoppedRankIsWaitedForUntilAbort) {
   Children children(3);
-  const auto device = open_device("cpu");
+  const auto device = open_test_device("cpu");
   const Member member(*device, 0, 3);
   children.connect(*member.peers);
   member.step();
@@ -203,7 +225,7 @@ TEST(GlooTest, AStoppedRankIsWaitedForUntilAbort) {
 
 TEST(GlooTest, AbortWakesAConnectThatWaitsForAStoppedRank) {
   Children children(2);
-  const auto device = open_device("cpu");
+  const auto device = open_test_device("cpu");
   const Member member(*device, 0, 2);
   std::latch exchanged(1);
   auto connecting = std::async(std::launch::async, [&] {
@@ -229,7 +251,7 @@ std::ptrdiff_t count_entries(const char* folder) {
 }
 
 TEST(GlooTest, OneRankOpensNoSocketAndExchangesNothing) {
-  const auto device = open_device("cpu");
+  const auto device = open_test_device("cpu");
   const Member member(*device, 0, 1);
   const auto descriptors = count_entries("/proc/self/fd");
   member.peers->connect(nullptr);
@@ -243,7 +265,7 @@ TEST(GlooTest, GenerationsLeakNothing) {
   std::barrier together(kRanks);
   std::vector<std::pair<std::ptrdiff_t, std::ptrdiff_t>> counts;
   run_thread_ranks("cpu", kRanks, [&](Rank rank, Device& device, Communicator& /*first*/) {
-    const auto stream = device.create_stream();
+    const auto stream = device.create_stream(Urgency::normal);
     for (int generation = 0; generation < 300; ++generation) {
       auto peers = device.create_communicator({rank, kRanks, "127.0.0.1"});
       peers->connect([&](const std::string& card) {
@@ -253,7 +275,7 @@ TEST(GlooTest, GenerationsLeakNothing) {
       });
       std::vector<int> seen(kRanks);
       seen[rank.value] = generation;
-      peers->all_gather(*stream, seen.data(), sizeof(int));
+      peers->all_gather(*stream, seen.data(), sizeof(int), {});
       EXPECT_EQ(seen, std::vector(kRanks, generation));
       peers.reset();
       together.arrive_and_wait();

@@ -9,7 +9,7 @@
 #include <tuple>
 #include <vector>
 
-#include "kernels/device.h"
+#include "tests/kernels/test_devices.h"
 
 namespace backstay {
 
@@ -36,8 +36,12 @@ inline double rounded(double value, DType type) {
 // A device's stream, and arrays that reach the host only through it.
 class Bench {
  public:
-  explicit Bench(const std::string& name) : device_(open_device(name)) {}
+  void open(const std::string& name) {
+    device_ = open_test_device(name);
+    stream_ = device_->create_stream(Urgency::normal);
+  }
 
+  Device& device() const { return *device_; }
   void run(const Operator& op) { stream_->run(op); }
 
   // Followed by a guard that check_guards() looks at.
@@ -94,15 +98,20 @@ class Bench {
   static constexpr std::string_view kGuard = "nothing may write here";
 
   std::unique_ptr<Device> device_;
-  std::unique_ptr<Stream> stream_ = device_->create_stream();
   std::vector<std::unique_ptr<Buffer>> buffers_;
+  std::unique_ptr<Stream> stream_;
   std::vector<const char*> guards_;
 };
 
 // Runs on every device present, in each precision.
 class OperatorTest : public testing::TestWithParam<std::tuple<std::string, DType>>, public Bench {
  protected:
-  OperatorTest() : Bench(std::get<0>(GetParam())) {}
+  void SetUp() override {
+    if (const std::string why = why_absent(std::get<0>(GetParam())); !why.empty()) {
+      GTEST_SKIP() << why;
+    }
+    open(std::get<0>(GetParam()));
+  }
   void TearDown() override { check_guards(); }
 
   // Normal numbers that the type holds exactly, from a fixed seed.
@@ -134,6 +143,8 @@ class OperatorTest : public testing::TestWithParam<std::tuple<std::string, DType
   }
 
   const DType type = std::get<1>(GetParam());
+  // They truncate where they add, and fused attention rounds its probabilities for them.
+  const bool tensor_cores = std::get<0>(GetParam()) == "cuda" && type == DType::bf16;
 
  private:
   std::mt19937_64 generator_{1};

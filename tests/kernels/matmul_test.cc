@@ -35,7 +35,7 @@ TEST_P(OperatorTest, MatmulAgreesInEveryFormOnOddShapes) {
       const DType out_type = (form & 8) != 0 ? DType::f32 : type;
       op.out = op.accumulate ? put(old, out_type) : blank(old.size(), out_type);
       run(op);
-      expect_close(op.out, reference(op, left, right, old));
+      expect_close(op.out, reference(op, left, right, old), tensor_cores ? 2e-4 : 1e-5);
     }
   }
 }

@@ -101,6 +101,46 @@ TEST_P(OperatorTest, RmsNormAndItsGradientsAgree) {
   }
 }
 
+// Too wide for differences, and wider than one sweep of a GPU's block.
+TEST_P(OperatorTest, LongRowsAgreeWithTheCpu) {
+  constexpr std::int64_t kWidth = 4500;
+  constexpr std::int64_t kCount = 19 * kWidth;
+  const Values values = random(kCount);
+  const Values gradient = random(kCount);
+  const auto outputs_on = [&](Bench& bench) {
+    const auto copy = [&](const Values& of) { return bench.put(of, type); };
+    const auto floats = [&] { return bench.put(std::vector<float>(kWidth)); };
+    const RmsNorm norm = {copy(values), {}, copy(gradient), copy(gradient), copy(values),
+                          floats(),     19, kWidth,         kEpsilon};
+    const RmsNormBackward backward = {norm, copy(gradient), copy(values), {floats()}};
+    const CrossEntropy loss = {copy(values), bench.put(std::vector<std::int32_t>(19, kWidth - 1)),
+                               floats(),     19,
+                               kWidth,       100};
+    for (const Operator& op : std::vector<Operator>{norm, backward, loss}) {
+      bench.run(op);
+    }
+    return std::vector<std::pair<Array, std::int64_t>>{{norm.out, kCount},
+                                                       {backward.sum_gradient, kCount},
+                                                       {backward.weight_gradient, kWidth},
+                                                       {loss.logits, kCount},
+                                                       {{loss.losses}, 19}};
+  };
+  Bench cpu;
+  cpu.open("cpu");
+  const auto wanted = outputs_on(cpu);
+  const auto found = outputs_on(*this);
+  for (std::size_t index = 0; index < wanted.size(); ++index) {
+    const auto [array, count] = wanted[index];
+    const Values expected = cpu.get(array, count);
+    const Values actual = get(found[index].first, count);
+    const double error = array.type == DType::bf16 ? 0x1p-7 : 1e-5;
+    for (std::int64_t i = 0; i < count; ++i) {
+      ASSERT_NEAR(actual[i], expected[i], 1e-5 + error * std::abs(expected[i]))
+          << index << " at " << i;
+    }
+  }
+}
+
 TEST_P(OperatorTest, SwiGluAndItsGradientsAgree) {
   for (const std::int64_t width : kWidths) {
     Values gate_up = random(2 * kRows * width, 3);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/device.h"
+#include "tests/kernels/test_devices.h"
 
 namespace backstay::kernels {
 
@@ -14,16 +14,23 @@ namespace backstay::kernels {
 inline void run_thread_ranks(const std::string& device_name, int ranks,
                              const std::function<void(Rank, Device&, Communicator&)>& body) {
   std::vector<std::string> cards(ranks);
-  std::barrier dealt(ranks);
+  std::barrier together(ranks);
   std::vector<std::future<void>> threads(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     threads[rank] = std::async(std::launch::async, [&, rank] {
-      const auto device = open_device(device_name);
+      const auto device = open_test_device(device_name, rank);
       const auto peers = device->create_communicator({Rank(rank), ranks, "127.0.0.1"});
       peers->connect([&](const std::string& card) {
         cards[rank] = card;
-        dealt.arrive_and_wait();
+        together.arrive_and_wait();
         return cards;
+      });
+      // No communicator goes while another rank is still in its last collective.
+      const std::shared_ptr<void> leave(nullptr, [&](void*) {
+        if (std::uncaught_exceptions() > 0) {
+          peers->abort();
+        }
+        together.arrive_and_wait();
       });
       body(Rank(rank), *device, *peers);
     });

@@ -2,11 +2,13 @@ find_package(CLI11 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(backstay_local_job STATIC local_job.cc)
-target_link_libraries(backstay_local_job PUBLIC backstay_train PRIVATE CLI11::CLI11 OpenMP::OpenMP_CXX)
+target_link_libraries(backstay_local_job
+  PUBLIC backstay_train backstay_test_devices
+  PRIVATE CLI11::CLI11 OpenMP::OpenMP_CXX)
 target_compile_options(backstay_local_job PRIVATE -O1)
 
 backstay_test(train_test
-  SOURCES data_test.cc options_test.cc trainer_test.cc
+  SOURCES data_test.cc devices_test.cc options_test.cc trainer_test.cc
   LIBRARIES backstay_local_job)
 
 add_executable(dump_training dump_training.cc)

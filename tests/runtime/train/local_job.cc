@@ -50,7 +50,7 @@ TrainOptions parse_flags(const std::string& flags, int ranks) {
   CLI::App app;
   add_training_flags(app, options);
   try {
-    app.parse(flags);
+    app.parse("--device cpu " + flags);
   } catch (const CLI::ParseError& error) {
     throw InputError("{}", error.what());
   }
@@ -63,32 +63,42 @@ std::vector<StepRecord> run_local_job(const TrainOptions& options, const Conditi
   std::mutex mutex;
   const auto train = [&](Rank rank, kernels::Device& device, kernels::Communicator& peers) {
     omp_set_num_threads(conditions.threads);
-    std::optional<Trainer> trainer(std::in_place, options, device);
-    const ckpt::Layout layout = trainer->place(rank);
+    const ckpt::Layout layout =
+        Shard(ParameterMap(options.architecture), rank, options.ranks).layout();
     ckpt::validate(layout);
-    const std::array slots = {Mapping::anonymous(layout.bytes), Mapping::anonymous(layout.bytes)};
-    std::vector<std::uint32_t> checksums(conditions.in_place ? 0 : layout.chunks());
-    trainer->resume({});
+    const std::array memory = {Mapping::anonymous(layout.bytes), Mapping::anonymous(layout.bytes)};
+    const std::vector slots = {memory[0].bytes(), memory[1].bytes()};
+    std::vector<std::uint32_t> checksums(layout.chunks());
+    const auto publish = [&](const rank::Draft& draft) {
+      verify(layout, draft);
+      const std::lock_guard lock(mutex);
+      gather(layout, draft.state, records[draft.step.value - 1].state);
+    };
+    std::optional<Trainer> trainer;
+    const auto start_from = [&](Bytes state) {
+      trainer.emplace(options, device).place(rank, publish);
+      trainer->resume(state, slots);
+    };
+    start_from({});
     for (int step = 1; step <= options.max_steps; ++step) {
       const double loss = trainer->compute(Step(step), peers, [](rank::Phase) {});
       const std::vector<float> gradients = trainer->gradient_shard();
-      const rank::Draft draft = {Step(step), slots[conditions.in_place ? 0 : step % 2].bytes(),
-                                 checksums};
+      const bool snapshot = !conditions.in_place || step == options.max_steps;
+      const rank::Draft draft = {Step(step), slots[conditions.in_place ? 0 : step % 2],
+                                 std::span(checksums).first(snapshot ? checksums.size() : 0)};
       trainer->update(draft);
-      verify(layout, draft);
       if (step == conditions.replace_after) {
-        trainer.emplace(options, device).place(rank);
-        trainer->resume(draft.state);
+        trainer->flush();
+        start_from(draft.state);
       }
       const std::lock_guard lock(mutex);
-      StepRecord& record = records[step - 1];
-      record.loss = loss;
+      records[step - 1].loss = loss;
       // Gradients lie as the master weights do, which come first in a piece.
-      gather(layout, std::as_bytes(std::span(gradients)), record.gradients);
-      gather(layout, draft.state, record.state);
+      gather(layout, std::as_bytes(std::span(gradients)), records[step - 1].gradients);
     }
+    trainer->flush();
   };
-  kernels::run_thread_ranks(options.device, options.ranks, train);
+  kernels::run_thread_ranks(conditions.device, options.ranks, train);
   return records;
 }
 

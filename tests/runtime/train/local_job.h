@@ -18,16 +18,19 @@ struct StepRecord {
   double loss = 0;
   // Under the names of their parameters.
   Tensors gradients;
-  // Master weights and moments after the step.
+  // Master weights and moments after the step, if it was a snapshot.
   Tensors state;
 };
 
 // How a job's ranks run. None of it may change the result.
 struct Conditions {
   int threads = 1;
+  // No step but the last is a snapshot, and all use one slot.
   bool in_place = false;
   // After this step, each rank's trainer is replaced by a new one that resumes from the slot.
   int replace_after = 0;
+  // A name that open_test_device() takes.
+  std::string device = "cpu";
 };
 
 // Trains to options.max_steps, with a thread for each rank and no agent. Throws what a rank threw,

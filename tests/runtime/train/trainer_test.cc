@@ -1,9 +1,7 @@
 #include <gmock/gmock.h>
 
-#include <cmath>
-
 #include "base/error.h"
-#include "tests/runtime/train/local_job.h"
+#include "tests/runtime/train/expect_records.h"
 
 namespace backstay::train {
 namespace {
@@ -16,24 +14,6 @@ TrainOptions options_with(const std::string& flags, int ranks) {
       "--max-steps 3 " +
           flags,
       ranks);
-}
-
-void expect_identical(const std::vector<StepRecord>& left, const std::vector<StepRecord>& right) {
-  EXPECT_EQ(left.back().loss, right.back().loss);
-  EXPECT_TRUE(left.back().state == right.back().state);
-}
-
-void expect_near(const Tensors& left, const Tensors& right, double error) {
-  ASSERT_EQ(left.size(), right.size());
-  for (const auto& [name, values] : left) {
-    double apart = 0;
-    double size = 0;
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      apart += std::pow(values[i] - right.at(name)[i], 2);
-      size += std::pow(values[i], 2);
-    }
-    EXPECT_LT(std::sqrt(apart / size), error) << name;
-  }
 }
 
 class TrainerTest : public testing::TestWithParam<std::string> {};

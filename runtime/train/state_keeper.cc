@@ -1,0 +1,201 @@
+#include "runtime/train/state_keeper.h"
+
+#include <algorithm>
+#include <future>
+#include <map>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "base/checksum.h"
+#include "base/worker.h"
+
+namespace backstay::train {
+namespace {
+
+class InSlots final : public StateKeeper {
+ public:
+  explicit InSlots(Publish publish) : publish_(std::move(publish)) {}
+
+  const float* load(Bytes piece) override { return reinterpret_cast<const float*>(piece.data()); }
+  Target target(const rank::Draft& draft) override {
+    return {reinterpret_cast<float*>(draft.state.data()),
+            draft.checksums.empty() ? nullptr : draft.checksums.data()};
+  }
+  void save(const rank::Draft& draft) override {
+    if (!draft.checksums.empty()) {
+      publish_(draft);
+    }
+  }
+
+ private:
+  const Publish publish_;
+};
+
+// A snapshot goes like this:
+//   1. The training thread marks the end of the optimizer's work, and goes on to the next step.
+//   2. The copier thread has a side stream wait for that mark, checksum the state on the device,
+//      and copy it to the slot in segments, each with an event.
+//   3. Verifier threads check each segment against the device's checksums as its event fires.
+//   4. The training thread publishes. It queues the next optimizer only after that, and so after
+//      every segment's event.
+class OnDevice final : public StateKeeper {
+ public:
+  OnDevice(kernels::Device& device, kernels::Stream& stream, const ckpt::Layout& layout,
+           Publish publish)
+      : device_(device),
+        stream_(stream),
+        publish_(std::move(publish)),
+        chunks_(layout.chunks()),
+        chunk_bytes_(layout.chunk_bytes),
+        state_(device.allocate(layout.bytes)),
+        checksums_(device.allocate(chunks_ * sizeof(std::uint32_t))),
+        updated_(device.create_event()),
+        copied_(divide_up(chunks_, kChunksInSegment)),
+        side_(device.create_stream(kernels::Urgency::normal)) {
+    std::ranges::generate(copied_, [&] { return device.create_event(); });
+  }
+
+  void prepare(const std::vector<MutableBytes>& slots) override {
+    pinning_ = in_background([this, slots] {
+      const kernels::ProfileRange range(device_, "pin slots");
+      for (const MutableBytes slot : slots) {
+        if (!pins_.contains(slot.data())) {
+          pins_.emplace(slot.data(), device_.pin(slot));
+        }
+      }
+    });
+  }
+
+  const float* load(Bytes piece) override {
+    finish_pinning();
+    stream_.upload(piece, state_->data());
+    return static_cast<const float*>(state_->data());
+  }
+
+  Target target(const rank::Draft& /*draft*/) override {
+    return {static_cast<float*>(state_->data())};
+  }
+
+  void save(const rank::Draft& draft) override {
+    if (draft.checksums.empty()) {
+      return;
+    }
+    stream_.record(*updated_);
+    open_ = draft;
+    filled_ = in_background([this, draft] {
+      copy(draft);
+      verify(draft);
+    });
+  }
+
+  void poll() override {
+    if (open_ && filled_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+      flush();
+    }
+  }
+
+  void flush() override {
+    if (const auto draft = std::exchange(open_, std::nullopt)) {
+      const kernels::ProfileRange range(device_, "snapshot: await and publish");
+      filled_.get();
+      publish_(*draft);
+    }
+  }
+
+ private:
+  static constexpr std::int64_t kChunksInSegment = 32;
+  // Enough to keep up with the link to a GPU.
+  static constexpr std::int64_t kMostVerifiers = 8;
+
+  std::future<void> in_background(std::function<void()> body) {
+    const auto task = std::make_shared<std::packaged_task<void()>>(std::move(body));
+    std::future<void> done = task->get_future();
+    copier_.post([task] { (*task)(); });
+    return done;
+  }
+
+  // So that no copy reads memory while it is being pinned.
+  void finish_pinning() {
+    if (pinning_.valid()) {
+      pinning_.get();
+    }
+  }
+
+  kernels::Window chunks_of(std::int64_t segment) const {
+    return kernels::Window{0, chunks_}.in_shard(segment, kChunksInSegment);
+  }
+
+  void copy(const rank::Draft& draft) {
+    const kernels::ProfileRange range(device_, "snapshot: checksum and copy");
+    const auto* const state = static_cast<const std::byte*>(state_->data());
+    auto* const checksums = static_cast<std::uint32_t*>(checksums_->data());
+    side_->wait(*updated_);
+    side_->run(kernels::Checksum{state, chunks_, chunk_bytes_, checksums});
+    side_->download(checksums, std::as_writable_bytes(draft.checksums));
+    for (std::int64_t segment = 0; segment < std::ssize(copied_); ++segment) {
+      const kernels::Window chunks = chunks_of(segment);
+      const std::size_t offset = chunks.begin * chunk_bytes_;
+      side_->download(state + offset, draft.state.subspan(offset, chunks.size() * chunk_bytes_));
+      side_->record(*copied_[segment]);
+    }
+  }
+
+  void verify(const rank::Draft& draft) const {
+    const std::int64_t count = std::min(kMostVerifiers, std::ssize(copied_));
+    std::vector<std::future<void>> verifiers(count);
+    for (std::int64_t first = 0; first < count; ++first) {
+      verifiers[first] = std::async(std::launch::async, [&, first] {
+        for (std::int64_t segment = first; segment < std::ssize(copied_); segment += count) {
+          verify_segment(draft, segment);
+        }
+      });
+    }
+    for (std::future<void>& verifier : verifiers) {
+      verifier.get();
+    }
+  }
+
+  void verify_segment(const rank::Draft& draft, std::int64_t segment) const {
+    copied_[segment]->synchronize();
+    const kernels::ProfileRange range(device_, "snapshot: verify");
+    const kernels::Window chunks = chunks_of(segment);
+    for (std::int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk) {
+      if (checksum(draft.state.subspan(chunk * chunk_bytes_, chunk_bytes_)) !=
+          draft.checksums[chunk]) {
+        throw Error("chunk {} of the snapshot of step {} was damaged on its way from the GPU",
+                    chunk, draft.step);
+      }
+    }
+  }
+
+  kernels::Device& device_;
+  kernels::Stream& stream_;
+  const Publish publish_;
+  const std::int64_t chunks_;
+  const std::int64_t chunk_bytes_;
+  const std::unique_ptr<kernels::Buffer> state_;
+  const std::unique_ptr<kernels::Buffer> checksums_;
+  const std::unique_ptr<kernels::Event> updated_;
+  std::vector<std::unique_ptr<kernels::Event>> copied_;
+  std::optional<rank::Draft> open_;
+  std::future<void> filled_;
+  std::future<void> pinning_;
+
+  // The copier's. It goes first, then the stream's work, and only then the pins.
+  std::map<const std::byte*, std::unique_ptr<kernels::Pin>> pins_;
+  const std::unique_ptr<kernels::Stream> side_;
+  Worker copier_;
+};
+
+}  // namespace
+
+std::unique_ptr<StateKeeper> create_state_keeper(kernels::Device& device, kernels::Stream& stream,
+                                                 const ckpt::Layout& layout, Publish publish) {
+  if (device.is_host()) {
+    return std::make_unique<InSlots>(std::move(publish));
+  }
+  return std::make_unique<OnDevice>(device, stream, layout, std::move(publish));
+}
+
+}  // namespace backstay::train

@@ -1,0 +1,152 @@
+#include <gmock/gmock.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "base/mapping.h"
+#include "kernels/self_check.h"
+#include "runtime/train/gpu_presence.h"
+#include "runtime/train/state_keeper.h"
+#include "tests/kernels/lagging_device.h"
+#include "tests/kernels/test_devices.h"
+#include "tests/runtime/train/expect_records.h"
+#include "tests/runtime/train/text_fixture.h"
+
+namespace backstay::train {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+TrainOptions options_with(const std::string& flags, int ranks) {
+  return parse_flags(
+      "--mock-data --num-layers 2 --hidden-size 64 --num-attention-heads 2 --num-query-groups 1 "
+      "--ffn-hidden-size 88 --vocab-size 200 --seq-length 64 --micro-batch-size 1 --max-steps 4 " +
+          flags,
+      ranks);
+}
+
+// The seed is in the test's name.
+class OrderingTest : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(Seeds, OrderingTest, testing::Range(0, 8));
+
+TEST_P(OrderingTest, StreamsThatLagChangeNoBitOfAnySnapshot) {
+  const TrainOptions options = options_with("--global-batch-size 6 --seq-length 8", 3);
+  const auto wanted = run_local_job(options);
+  const auto found = run_local_job(
+      options, {.replace_after = 2, .device = "lagging" + std::to_string(GetParam())});
+  for (std::size_t step = 0; step < wanted.size(); ++step) {
+    EXPECT_EQ(found[step].loss, wanted[step].loss) << "at step " << step + 1;
+    EXPECT_TRUE(found[step].state == wanted[step].state) << "at step " << step + 1;
+  }
+}
+
+class DeviceTest : public testing::TestWithParam<std::tuple<std::string, std::string>> {};
+INSTANTIATE_TEST_SUITE_P(Devices, DeviceTest,
+                         testing::Combine(testing::Values("cuda", "emulated"),
+                                          testing::Values("fp32", "bf16")),
+                         [](const auto& info) {
+                           return std::get<0>(info.param) + "_" + std::get<1>(info.param);
+                         });
+
+TEST_P(DeviceTest, TrainsAsTheCpuDoesAndResumesExactly) {
+  const auto [device, precision] = GetParam();
+  if (const std::string why = kernels::why_absent(device); !why.empty()) {
+    GTEST_SKIP() << why;
+  }
+  const TrainOptions options =
+      options_with("--global-batch-size 2 --max-steps 2 --" + precision, 1);
+  const auto found = run_local_job(options, {.in_place = true, .device = device});
+  const auto wanted = run_local_job(options);
+  const double error = precision == "fp32" ? 1e-3 : 5e-2;
+  EXPECT_NEAR(found.back().loss, wanted.back().loss, error / 10);
+  expect_near(found.back().gradients, wanted.back().gradients, error);
+  expect_identical(run_local_job(options, {.replace_after = 1, .device = device}), found);
+}
+
+// A keeper on a lagging device, with more segments than verifiers.
+struct Keeping {
+  explicit Keeping(kernels::Quirks quirks)
+      : device(kernels::create_lagging_device(1, std::move(quirks))) {
+    keeper->prepare({slot.bytes()});
+  }
+
+  void snapshot() {
+    const rank::Draft draft = {Step(1), slot.bytes(), checksums};
+    stream->run(kernels::FillNormal{{keeper->target(draft).state},
+                                    static_cast<std::int64_t>(layout.bytes / sizeof(float))});
+    keeper->save(draft);
+  }
+
+  const ckpt::Layout layout = {.bytes = 300 * kBlockBytes, .chunk_bytes = kBlockBytes};
+  const Mapping slot = Mapping::anonymous(layout.bytes);
+  std::vector<std::uint32_t> checksums = std::vector<std::uint32_t>(layout.chunks());
+  int published = 0;
+  const std::unique_ptr<kernels::Device> device;
+  const std::unique_ptr<kernels::Stream> stream = device->create_stream(kernels::Urgency::normal);
+  const std::unique_ptr<StateKeeper> keeper =
+      create_state_keeper(*device, *stream, layout, [this](const rank::Draft&) { ++published; });
+};
+
+TEST(StateKeeperTest, SavingDoesNotWaitForTheCopyToAPinnedSlot) {
+  std::atomic<bool> released = false;
+  std::atomic<std::size_t> pinned_bytes = 0;
+  Keeping keeping({.after_download = [&](MutableBytes copied, bool pinned) {
+    released.wait(false);
+    pinned_bytes += pinned ? copied.size() : 0;
+  }});
+  keeping.snapshot();
+  keeping.keeper->poll();
+  EXPECT_EQ(keeping.published, 0);
+  released = true;
+  released.notify_all();
+  keeping.keeper->flush();
+  keeping.keeper->flush();
+  EXPECT_EQ(keeping.published, 1);
+  EXPECT_EQ(pinned_bytes, keeping.layout.bytes);
+}
+
+TEST(StateKeeperTest, ACopyThatIsWrongInItsLastBitIsNotPublished) {
+  const std::byte* end = nullptr;
+  Keeping keeping({.after_download = [&](MutableBytes copied, bool /*pinned*/) {
+    copied.back() ^= std::byte(&copied.back() + 1 == end ? 0x80 : 0);
+  }});
+  end = &keeping.slot.bytes().back() + 1;
+  keeping.snapshot();
+  EXPECT_THAT([&] { keeping.keeper->flush(); }, ThrowsMessage<Error>(HasSubstr("chunk 299")));
+  EXPECT_EQ(keeping.published, 0);
+}
+
+TEST(SelfCheckTest, RefusesADeviceThatSkipsAnyOneOperator) {
+  for (std::size_t kind = 0; kind < std::variant_size_v<kernels::Operator>; ++kind) {
+    const auto skip = [&](kernels::Operator& op) {
+      if (op.index() == kind) {
+        op = kernels::Zero{};
+      }
+    };
+    const auto device = kernels::create_lagging_device(1, {skip});
+    EXPECT_THAT([&] { kernels::self_check(*device, DType::bf16); },
+                ThrowsMessage<InputError>(HasSubstr("failed its self-check")))
+        << "operator " << kind;
+  }
+}
+
+using GpuPresenceTest = TextFixture;
+
+TEST_F(GpuPresenceTest, AGpuIsANumberedDeviceFileThatIsNotHidden) {
+  unsetenv("CUDA_VISIBLE_DEVICES");
+  text_flag("nvidiactl", "");
+  text_flag("nvidia-nvswitch0", "");
+  EXPECT_FALSE(has_gpu(folder));
+  EXPECT_FALSE(has_gpu(folder + "/missing"));
+  text_flag("nvidia3", "");
+  EXPECT_TRUE(has_gpu(folder));
+  for (const char* hiding : {"", "-1"}) {
+    setenv("CUDA_VISIBLE_DEVICES", hiding, 1);
+    EXPECT_FALSE(has_gpu(folder));
+  }
+  unsetenv("CUDA_VISIBLE_DEVICES");
+}
+
+}  // namespace
+}  // namespace backstay::train
