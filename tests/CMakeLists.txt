@@ -13,5 +13,6 @@ endfunction()
 
 add_subdirectory(base)
 add_subdirectory(ckpt)
+add_subdirectory(job)
 add_subdirectory(kernels)
 add_subdirectory(runtime)

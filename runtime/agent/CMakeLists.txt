@@ -1,4 +1,9 @@
 add_library(backstay_agent STATIC
-  agent.cc election.cc holds.cc local_disk.cc machine.cc mailbox.cc node_memory.cc pipeline.cc
-  preflight.cc rank_process.cc ranks.cc simulation.cc tiers.cc)
+  agent.cc election.cc gpu_health.cc holds.cc local_disk.cc machine.cc mailbox.cc node_memory.cc
+  pipeline.cc preflight.cc rank_process.cc ranks.cc simulation.cc tiers.cc)
 target_link_libraries(backstay_agent PUBLIC backstay_coordinator backstay_rank)
+if(BACKSTAY_CUDA)
+  target_sources(backstay_agent PRIVATE nvml.cc)
+  target_link_libraries(backstay_agent PRIVATE nvidia_headers ${CMAKE_DL_LIBS})
+  set_source_files_properties(gpu_health.cc PROPERTIES COMPILE_DEFINITIONS BACKSTAY_CUDA)
+endif()

@@ -8,9 +8,11 @@
 
 #include "ckpt/wire.h"
 #include "runtime/agent/election.h"
+#include "runtime/agent/gpu_health.h"
 #include "runtime/agent/tiers.h"
 #include "runtime/coordinator/coordinator.h"
 #include "runtime/coordinator/streams.h"
+#include "runtime/rank/gpu_index.h"
 
 namespace backstay::agent {
 namespace {
@@ -47,6 +49,7 @@ class Agent {
         on_signal(*number);
       }
       mailbox_.deliver();
+      report_gpu_faults();
       ranks_.service(now_);
       answer_when_certain();
       keep_heartbeat();
@@ -254,6 +257,21 @@ class Agent {
     }
   }
 
+  // Again on every turn, until a coordinator has heard it and dismissed this agent.
+  void report_gpu_faults() {
+    const coordinator::JobSpec& spec = options_.spec;
+    for (int index = 0; gpus_ && node_ && index < spec.ranks_per_node; ++index) {
+      const Rank rank = spec.first_rank_of(*node_) + index;
+      if (auto fault =
+              gpus_->fault(rank::gpu_index({rank, spec.ranks(), index, options_.address}))) {
+        proto::Report report;
+        report.mutable_fault()->set_kind(static_cast<int>(report::FaultKind::gpu_failed));
+        report.mutable_fault()->set_reason(std::move(*fault));
+        return send(std::move(report));
+      }
+    }
+  }
+
   void keep_heartbeat() {
     if (stream_ && now_ - last_heard_ > coordinator::kSilenceLimit) {
       stream_->cancel();
@@ -295,6 +313,8 @@ class Agent {
   ckpt::PosixStore store_;
   ckpt::Secret secret_;
   Tiers tiers_;
+  const std::unique_ptr<GpuHealth> gpus_ =
+      options_.uses_gpus ? std::make_unique<GpuHealth>() : nullptr;
   WatchClock clock_;
   Instant now_;
 

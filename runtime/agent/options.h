@@ -45,6 +45,7 @@ struct AgentOptions {
   std::optional<Node> replaces;
 
   Replication replication;
+  bool uses_gpus = false;
   std::optional<Seconds> step_timeout;
   // This node's shares of the machine.
   std::uint64_t memory_budget = 0;

@@ -27,6 +27,7 @@ ExitStatus run_train(const JobFlags& flags, train::TrainOptions training) {
   spec.recipe = {train::identity(training), train::settings(training)};
   spec.last_step = Step(training.max_steps);
   options.command = {trainer_program(), train::to_json(training)};
+  options.uses_gpus = training.device == "cuda";
   options.billing.title =
       fmt::format("{}; {} on {}", train::describe(training), format_count(spec.ranks(), "rank"),
                   format_count(spec.nodes, "node"));

@@ -179,6 +179,12 @@ void Coordinator::dispatch(Member& member, const proto::Report& report) {
   } else if (report.has_stop()) {
     actions_.emplace_back(Send{{member.id}, exit_command(ExitStatus::requeue, "")});
     roster_.remove(member.id);
+  } else if (report.fault().kind() == static_cast<int>(FaultKind::gpu_failed) && member.node) {
+    const AgentId agent = member.id;
+    const std::string& reason = report.fault().reason();
+    const std::string message = fmt::format("node {} {}, and leaves the job", *member.node, reason);
+    lose(agent, reason, {}, FaultKind::gpu_failed);
+    actions_.emplace_back(Send{{agent}, exit_command(ExitStatus::requeue, message)});
   } else if (member.node) {
     dispatch_from_node(member, report);
   }
@@ -267,12 +273,12 @@ void Coordinator::on_held(Node node, const proto::Held& held) {
   }
 }
 
-void Coordinator::lose(AgentId agent, const std::string& reason, Seconds unseen) {
+void Coordinator::lose(AgentId agent, const std::string& reason, Seconds unseen, FaultKind kind) {
   if (const auto node = roster_.remove(agent)) {
     memory_.node_lost();
     replicas_.node_lost();
     disks_.node_lost(*node);
-    on_fault({FaultKind::node_lost, reason, node}, unseen);
+    on_fault({kind, reason, node}, unseen);
     fill_seats();
   }
 }

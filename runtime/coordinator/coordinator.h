@@ -54,7 +54,8 @@ class Coordinator {
   void dispatch_from_node(Member& member, const proto::Report& report);
   void on_progress(const proto::Progress& progress);
   void on_held(Node node, const proto::Held& held);
-  void lose(AgentId agent, const std::string& reason, Seconds unseen);
+  void lose(AgentId agent, const std::string& reason, Seconds unseen,
+            report::FaultKind kind = report::FaultKind::node_lost);
   void on_fault(const report::Fault& fault, Seconds unseen);
   void open_generation(const Recovery::Outcome& outcome);
   void inject(const std::vector<Injector::Shot>& shots);

@@ -15,11 +15,19 @@
 // fields' meanings.
 namespace backstay::report {
 
-enum class FaultKind { rank_killed, rank_hung, rank_stuck, rank_failed, link_lost, node_lost };
+enum class FaultKind {
+  rank_killed,
+  rank_hung,
+  rank_stuck,
+  rank_failed,
+  link_lost,
+  node_lost,
+  gpu_failed
+};
 
 constexpr std::string_view name_of(FaultKind kind) {
-  constexpr std::string_view kNames[] = {"rank_killed", "rank_hung", "rank_stuck",
-                                         "rank_failed", "link_lost", "node_lost"};
+  constexpr std::string_view kNames[] = {"rank_killed", "rank_hung", "rank_stuck", "rank_failed",
+                                         "link_lost",   "node_lost", "gpu_failed"};
   return kNames[static_cast<int>(kind)];
 }
 

@@ -16,6 +16,7 @@ PATIENCE = 120
 MODEL = [
     *("--num-layers=2", "--hidden-size=96", "--num-attention-heads=4", "--num-query-groups=2"),
     *("--ffn-hidden-size=232", "--seq-length=32", "--global-batch-size=12", "--mock-data"),
+    "--device=cpu",
 ]
 STEPS = 60
 # For a job that the test itself ends, so that it can't finish before the test has acted.
