@@ -2,9 +2,10 @@
 
 BUILD ?= build
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/backstay/venv
-SOURCES = $(shell find base bench ckpt kernels runtime tests -name '*.cc' -o -name '*.h')
+SOURCES = $(shell find base bench ckpt kernels runtime tests -name '*.cc' -o -name '*.h' \
+  -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all configure demo test test-long lint format bench clean
+.PHONY: all configure demo test test-long lint format bench bundle clean
 
 all: configure
 	ninja -C $(BUILD) backstay backstay-trainer
@@ -30,7 +31,7 @@ lint: configure
 	@scripts/install-packages lint
 	@scripts/install-python $(VENV) tests/requirements.txt
 	@clang-format-16 --dry-run --Werror $(SOURCES)
-	shellcheck .ci/run scripts/install-* examples/*.sh
+	shellcheck .ci/run scripts/* deploy/bundle/* examples/*.sh
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
@@ -45,6 +46,10 @@ bench: all
 	@scripts/install-packages bench
 	@scripts/install-python $(VENV) bench/requirements.txt
 	$(VENV)/bin/python -m bench --backstay $(BUILD)/bin/backstay $(BENCH_FLAGS)
+
+bundle: all
+	ninja -C $(BUILD) operators_test
+	@scripts/make-bundle $(BUILD)
 
 clean:
 	rm -rf $(BUILD)

@@ -15,7 +15,7 @@ from bench import table
 from bench.job import ROOT
 from bench.presets import PRESETS
 from bench.results import Comparison
-from bench.rows import recovery, snapshot, training
+from bench.rows import gpu_snapshot, gpu_training, recovery, snapshot, training
 from bench.settings import Settings
 
 ROWS: dict[str, Callable[[Settings], list[Comparison]]] = {
@@ -23,6 +23,8 @@ ROWS: dict[str, Callable[[Settings], list[Comparison]]] = {
     "R1": recovery.measure,
     "T1": training.measure,
 }
+# Measured only when asked for.
+GPU_ROWS = {"T2": gpu_training.measure, "T3": gpu_snapshot.measure}
 
 
 def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
@@ -59,9 +61,10 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     flag = parser.add_argument
-    flag("--only", type=some_of(ROWS), default=",".join(ROWS), help="rows to measure")
+    flag("--only", type=some_of(ROWS | GPU_ROWS), default=",".join(ROWS), help="rows to measure")
     flag("--presets", type=some_of(PRESETS), default=",".join(PRESETS), help="models to train")
     flag("--repeats", type=count, default=3, help="runs of each contender in each case")
+    flag("--device", choices=["cuda", "cpu"], default="cuda", help="where T2 and T3 run")
     flag("--json", action="store_true", help="print JSON in place of the table")
     flag("--backstay", type=Path, default=ROOT / "build/bin/backstay", help="the program")
     flag("--dir", type=folder_on_disk, default="/var/tmp", help="where scratch files go")
@@ -74,8 +77,14 @@ def main() -> int:
         signal.signal(ending, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.dir) as scratch:
         presets = [PRESETS[name] for name in arguments.presets]
-        settings = Settings(arguments.backstay.resolve(), presets, arguments.repeats, Path(scratch))
-        rows = {row: ROWS[row](settings) for row in arguments.only}
+        settings = Settings(
+            arguments.backstay.resolve(),
+            presets,
+            arguments.repeats,
+            Path(scratch),
+            arguments.device,
+        )
+        rows = {row: (ROWS | GPU_ROWS)[row](settings) for row in arguments.only}
     print(table.as_json(rows) if arguments.json else table.as_text(rows))
     return int(any(comparison.ours.failures for row in rows.values() for comparison in row))
 

@@ -19,6 +19,7 @@ def backstay_train(
     if not os.access(settings.backstay, os.X_OK):
         raise JobError(f"no program at {settings.backstay}: run make, or give --backstay")
     arguments = [str(settings.backstay), "train", f"--model={preset.name}", "--mock-data"]
+    arguments += ["--device=cpu"]
     arguments += ["--max-steps=1000000", "--log-dir=.", f"--job-name={LOG.parent}", *flags]
     return Command(arguments, {"OMP_NUM_THREADS": str(threads)} if threads else {})
 

@@ -12,3 +12,5 @@ class Settings:
     presets: list[Preset]
     repeats: int
     scratch: Path
+    # Of the GPU rows.
+    device: str

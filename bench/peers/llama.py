@@ -57,9 +57,11 @@ class Llama(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """The mean loss on rows of one token more than the sequence length."""
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(tokens.device.type, torch.bfloat16):
             x = self.embedding(tokens[:, :-1])
             for layer in self.layers:
                 x = layer(x, self.cos, self.sin)
-            logits = self.head(self.norm(x))
-            return F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+            return self.loss(x, tokens[:, 1:])
+
+    def loss(self, x: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(self.head(self.norm(x)).flatten(0, 1), targets.flatten())

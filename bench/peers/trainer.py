@@ -28,9 +28,12 @@ class Trainer:
         self.optimizer.zero_grad()
         loss = (wrapped or self.model)(tokens)
         loss.backward()
+        self.update()
+        return float(loss.detach())
+
+    def update(self) -> None:
         nn.utils.clip_grad_norm_(self.model.parameters(), 1.0, foreach=True)
         self.optimizer.step()
-        return float(loss.detach())
 
     def state_dict(self) -> dict[str, Any]:
         return {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
