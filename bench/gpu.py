@@ -16,7 +16,7 @@ REHEARSAL = Preset(
     "CPU rehearsal", layers=2, hidden=128, heads=2, ffn=352, vocabulary=256, sequence=64, batch=8
 )
 PASSES = 4
-THREADS = 2
+THREADS = 1
 
 
 def preset_for(device: str) -> Preset:

@@ -19,7 +19,8 @@ class Buffer {
 class Event {
  public:
   virtual ~Event() = default;
-  // Sleeps until the work that this last marked has run. Any thread may call it.
+  // Whether the work that this last marked has run, and a sleep until it has. For any thread.
+  virtual bool reached() const { return true; }
   virtual void synchronize() const {}
 };
 

@@ -1,6 +1,7 @@
 """Trains on one GPU in several passes a step, and stages its state with DCP if asked to."""
 
 import argparse
+import time
 from concurrent.futures import Future
 from itertools import count
 from typing import Any
@@ -57,12 +58,13 @@ def main() -> None:
     stager = DefaultStager(options)
     staging = None
     for step in count(1):
+        began = time.perf_counter()
         loss = take_step(trainer, trainer.batch(step).to(arguments.device), staging)
         if arguments.stage_every and step % arguments.stage_every == 0:
             staged = stager.stage(trainer.state_dict())
             assert isinstance(staged, Future)
             staging = staged
-        record("step", step=step, loss=loss)
+        record("step", step=step, loss=loss, seconds=time.perf_counter() - began)
 
 
 if __name__ == "__main__":

@@ -64,6 +64,13 @@ class CudaEvent final : public Event {
     event_.reset(made);
   }
 
+  bool reached() const override {
+    select(ordinal_);
+    const cudaError_t status = cudaEventQuery(event_.get());
+    check(status == cudaErrorNotReady ? cudaSuccess : status, "finish the queued work");
+    return status == cudaSuccess;
+  }
+
   void synchronize() const override {
     select(ordinal_);
     check(cudaEventSynchronize(event_.get()), "finish the queued work");

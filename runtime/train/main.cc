@@ -52,7 +52,8 @@ class Standby {
       open_device(rank::gpu_index(client.placement()));
     }
     const ckpt::Layout layout = trainer_->place(
-        client.placement().rank, [&client](const rank::Draft& draft) { client.publish(draft); });
+        client.placement().rank,
+        [&client](const rank::Draft& draft, Seconds cost) { client.publish(draft, cost); });
     // Kept after the last step, whose collectives other ranks may still be in.
     std::optional<Peers> peers;
     while (const auto start = client.join(layout)) {

@@ -24,7 +24,7 @@ class InSlots final : public StateKeeper {
   }
   void save(const rank::Draft& draft) override {
     if (!draft.checksums.empty()) {
-      publish_(draft);
+      publish_(draft, {});
     }
   }
 
@@ -51,6 +51,7 @@ class OnDevice final : public StateKeeper {
         state_(device.allocate(layout.bytes)),
         checksums_(device.allocate(chunks_ * sizeof(std::uint32_t))),
         updated_(device.create_event()),
+        out_of_work_(device.create_event()),
         copied_(divide_up(chunks_, kChunksInSegment)),
         side_(device.create_stream(kernels::Urgency::normal)) {
     std::ranges::generate(copied_, [&] { return device.create_event(); });
@@ -98,8 +99,8 @@ class OnDevice final : public StateKeeper {
   void flush() override {
     if (const auto draft = std::exchange(open_, std::nullopt)) {
       const kernels::ProfileRange range(device_, "snapshot: await and publish");
-      filled_.get();
-      publish_(*draft);
+      const Seconds idle = await_filled();
+      publish_(*draft, idle);
     }
   }
 
@@ -113,6 +114,20 @@ class OnDevice final : public StateKeeper {
     std::future<void> done = task->get_future();
     copier_.post([task] { (*task)(); });
     return done;
+  }
+
+  // Returns for how much of the wait the device had no other work.
+  Seconds await_filled() {
+    constexpr std::chrono::microseconds kGlance(500);
+    stream_.record(*out_of_work_);
+    std::optional<Instant> idle_since;
+    while (filled_.wait_for(kGlance) != std::future_status::ready) {
+      if (!idle_since && out_of_work_->reached()) {
+        idle_since = now();
+      }
+    }
+    filled_.get();
+    return idle_since ? now() - *idle_since : Seconds();
   }
 
   // So that no copy reads memory while it is being pinned.
@@ -177,6 +192,7 @@ class OnDevice final : public StateKeeper {
   const std::unique_ptr<kernels::Buffer> state_;
   const std::unique_ptr<kernels::Buffer> checksums_;
   const std::unique_ptr<kernels::Event> updated_;
+  const std::unique_ptr<kernels::Event> out_of_work_;
   std::vector<std::unique_ptr<kernels::Event>> copied_;
   std::optional<rank::Draft> open_;
   std::future<void> filled_;

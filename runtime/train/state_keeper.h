@@ -4,13 +4,15 @@
 #include <memory>
 #include <vector>
 
+#include "base/clock.h"
 #include "kernels/device.h"
 #include "runtime/rank/client.h"
 
 namespace backstay::train {
 
-// Is told, on the training thread, that a draft is filled.
-using Publish = std::function<void(const rank::Draft&)>;
+// Is told, on the training thread, that a draft is filled, and how long the device stood idle for
+// it.
+using Publish = std::function<void(const rank::Draft&, Seconds cost)>;
 
 // Keeps a rank's lasting state where its device can update it, and brings that state into drafts.
 // One thread calls it. Work goes on the optimizer's stream.

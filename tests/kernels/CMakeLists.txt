@@ -38,3 +38,13 @@ set_tests_properties(operators_without_vectors PROPERTIES
   ENVIRONMENT "BACKSTAY_TEST_VECTORS=scalar;DNNL_MAX_CPU_ISA=SSE41")
 
 backstay_test(communicator_test SOURCES communicator_test.cc LIBRARIES backstay_test_devices)
+
+if(BACKSTAY_CUDA)
+  # Our side of cuBLASLt and NCCL, on their real headers, with mocks for the libraries.
+  set(cuda ${PROJECT_SOURCE_DIR}/kernels/cuda)
+  backstay_test(nvidia_calls_test
+    SOURCES cublas_calls_test.cc nccl_calls_test.cc
+      ${cuda}/matmul.cc ${cuda}/nccl_communicator.cc ${cuda}/queue.cc
+    LIBRARIES backstay_kernels)
+  target_include_directories(nvidia_calls_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+endif()

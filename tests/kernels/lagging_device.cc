@@ -84,15 +84,18 @@ struct LaggingPin final : Pin {
 struct LaggingEvent final : Event {
   explicit LaggingEvent(Hardware& hardware) : hardware(hardware) {}
 
+  bool reached() const override {
+    return !mark.valid() || mark.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  }
   void synchronize() const override {
-    if (reached.valid()) {
-      reached.wait();
+    if (mark.valid()) {
+      mark.wait();
     }
     hardware.failure.rethrow();
   }
 
   Hardware& hardware;
-  std::shared_future<void> reached;
+  std::shared_future<void> mark;
 };
 
 class LaggingStream final : public Stream {
@@ -120,9 +123,9 @@ class LaggingStream final : public Stream {
       hardware_.quirks.after_download(to, hardware_.pinned.contain(to.data()));
     });
   }
-  void record(Event& event) override { static_cast<LaggingEvent&>(event).reached = mark(); }
+  void record(Event& event) override { static_cast<LaggingEvent&>(event).mark = mark(); }
   void wait(const Event& event) override {
-    if (const auto reached = static_cast<const LaggingEvent&>(event).reached; reached.valid()) {
+    if (const auto reached = static_cast<const LaggingEvent&>(event).mark; reached.valid()) {
       thread_.post([reached] { reached.wait(); });
     }
   }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <thread>
 
 #include "base/mapping.h"
 #include "kernels/self_check.h"
@@ -82,10 +83,14 @@ struct Keeping {
   const Mapping slot = Mapping::anonymous(layout.bytes);
   std::vector<std::uint32_t> checksums = std::vector<std::uint32_t>(layout.chunks());
   int published = 0;
+  Seconds cost{};
   const std::unique_ptr<kernels::Device> device;
   const std::unique_ptr<kernels::Stream> stream = device->create_stream(kernels::Urgency::normal);
   const std::unique_ptr<StateKeeper> keeper =
-      create_state_keeper(*device, *stream, layout, [this](const rank::Draft&) { ++published; });
+      create_state_keeper(*device, *stream, layout, [this](const rank::Draft&, Seconds idle) {
+        ++published;
+        cost = idle;
+      });
 };
 
 TEST(StateKeeperTest, SavingDoesNotWaitForTheCopyToAPinnedSlot) {
@@ -104,6 +109,28 @@ TEST(StateKeeperTest, SavingDoesNotWaitForTheCopyToAPinnedSlot) {
   keeping.keeper->flush();
   EXPECT_EQ(keeping.published, 1);
   EXPECT_EQ(pinned_bytes, keeping.layout.bytes);
+}
+
+TEST(StateKeeperTest, OnlyAWaitThatLeavesTheDeviceIdleIsACost) {
+  std::atomic<bool> released = false;
+  const auto hold_up_sums = [&](kernels::Operator& op) {
+    if (std::holds_alternative<kernels::Sum>(op)) {
+      released.wait(false);
+      op = kernels::Zero{};
+    }
+  };
+  const auto slow_link = [](MutableBytes, bool) { std::this_thread::sleep_for(Seconds(0.02)); };
+  Keeping keeping({hold_up_sums, slow_link});
+  keeping.snapshot();
+  keeping.keeper->flush();
+  EXPECT_GT(keeping.cost, Seconds());
+
+  keeping.snapshot();
+  keeping.stream->run(kernels::Sum{});
+  keeping.keeper->flush();
+  EXPECT_EQ(keeping.cost, Seconds());
+  released = true;
+  released.notify_all();
 }
 
 TEST(StateKeeperTest, ACopyThatIsWrongInItsLastBitIsNotPublished) {

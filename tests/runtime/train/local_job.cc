@@ -69,7 +69,7 @@ std::vector<StepRecord> run_local_job(const TrainOptions& options, const Conditi
     const std::array memory = {Mapping::anonymous(layout.bytes), Mapping::anonymous(layout.bytes)};
     const std::vector slots = {memory[0].bytes(), memory[1].bytes()};
     std::vector<std::uint32_t> checksums(layout.chunks());
-    const auto publish = [&](const rank::Draft& draft) {
+    const auto publish = [&](const rank::Draft& draft, Seconds /*cost*/) {
       verify(layout, draft);
       const std::lock_guard lock(mutex);
       gather(layout, draft.state, records[draft.step.value - 1].state);
