@@ -6,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "ckpt/open_store.h"
 #include "ckpt/wire.h"
 #include "runtime/agent/election.h"
 #include "runtime/agent/gpu_health.h"
@@ -32,13 +33,13 @@ class Agent {
       : options_(options),
         signals_({SIGCHLD, SIGINT, SIGTERM, SIGUSR1}),
         ranks_(options, reporter()),
-        store_(options.persistent_dir, ckpt::PosixStore::Access::sequential),
-        secret_(coordinator::Office(store_).secret()),
-        tiers_(options, store_, secret_, mailbox_, reporter()),
+        store_(ckpt::open_store(options.persistent_dir, options.storage_timeout)),
+        secret_(coordinator::Office(*store_).secret()),
+        tiers_(options, *store_, secret_, mailbox_, reporter()),
         node_(options.node),
         lost_node_(options.replaces),
         lost_at_(now()),
-        election_(options, store_, secret_),
+        election_(options, *store_, secret_),
         link_([this](const std::stop_token& stop) { keep_link(stop); }) {}
 
   Outcome run() {
@@ -310,7 +311,7 @@ class Agent {
   Signals signals_;
   Mailbox mailbox_;
   Ranks ranks_;
-  ckpt::PosixStore store_;
+  std::unique_ptr<ckpt::Store> store_;
   ckpt::Secret secret_;
   Tiers tiers_;
   const std::unique_ptr<GpuHealth> gpus_ =

@@ -28,10 +28,12 @@ struct AgentOptions {
   // The program that each rank runs.
   std::vector<std::string> command;
 
-  // These end in the job's name. The local one is empty when that tier is off.
+  // These end in the job's name. The local one is empty when that tier is off, and the
+  // persistent one may be a URL.
   std::filesystem::path job_dir;
   std::filesystem::path persistent_dir;
   std::filesystem::path local_dir;
+  Seconds storage_timeout{};
 
   // The numeric address at which other nodes reach this one.
   std::string address;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "ckpt/catalog.h"
+#include "ckpt/open_store.h"
 #include "runtime/agent/local_disk.h"
 #include "runtime/report/event_log.h"
 
@@ -24,21 +25,20 @@ auto blaming(const char* flag, Check check) {
   }
 }
 
-std::vector<ckpt::ManifestHead> heads_in(const fs::path& folder) {
-  ckpt::PosixStore store(folder, ckpt::PosixStore::Access::sequential);
-  return ckpt::heads_of(ckpt::list_checkpoints(store));
+std::vector<ckpt::ManifestHead> heads_in(const fs::path& folder, const AgentOptions& options) {
+  return ckpt::heads_of(ckpt::list_checkpoints(*ckpt::open_store(folder, options.storage_timeout)));
 }
 
-void check_writable(const fs::path& folder) {
-  ckpt::PosixStore store(folder, ckpt::PosixStore::Access::sequential);
-  const std::string key = fmt::format(".probe-{}-{}", host_name(), getpid());
-  try {
-    store.put(key, bytes_of("probe"));
-  } catch (const Error&) {
-    unlink((folder / key).c_str());
-    throw;
+void check_writable(const fs::path& folder, const AgentOptions& options) {
+  const auto store = ckpt::open_store(folder, options.storage_timeout);
+  const std::string key = fmt::format(".probe-{}-{}-{}", host_name(), getpid(), unix_seconds());
+  store->create_exclusively(key, bytes_of("first"));
+  const bool exclusive = !store->create_exclusively(key, bytes_of("second"));
+  store->remove(key);
+  if (!exclusive && options.spec.nodes + options.spec.spares > 1) {
+    throw Error("{} lets two writers create one file, so nodes can't elect a coordinator there",
+                folder.native());
   }
-  store.remove(key);
 }
 
 }  // namespace
@@ -46,7 +46,8 @@ void check_writable(const fs::path& folder) {
 std::optional<Step> preflight(const AgentOptions& options) {
   const bool inside_job_dir = options.persistent_dir.native().starts_with(options.job_dir.native());
   const char* persistent_flag = inside_job_dir ? "--log-dir" : "--persistent-ckpt-dir";
-  const auto stored = blaming(persistent_flag, [&] { return heads_in(options.persistent_dir); });
+  const auto stored =
+      blaming(persistent_flag, [&] { return heads_in(options.persistent_dir, options); });
   if (!stored.empty()) {
     check_resumable(options.spec, stored.back(), options.persistent_dir);
   }
@@ -56,21 +57,21 @@ std::optional<Step> preflight(const AgentOptions& options) {
   if (!options.local_dir.empty()) {
     blaming("--local-ckpt-dir", [&] {
       for (const fs::path& folder : node_folders(options.local_dir)) {
-        const auto heads = heads_in(folder);
+        const auto heads = heads_in(folder, options);
         // Older ones are an earlier job's, off this job's line, and will be pruned.
         if (!heads.empty() &&
             (stored.empty() || heads.back().checkpoint > stored.back().checkpoint)) {
           check_resumable(options.spec, heads.back(), folder);
         }
       }
-      check_writable(options.local_dir);
+      check_writable(options.local_dir, options);
     });
   }
   blaming("--log-dir", [&] {
     ckpt::create_folders(options.job_dir);
     open_file(options.job_dir / report::kEventLogName, O_WRONLY | O_CREAT | O_APPEND);
   });
-  blaming(persistent_flag, [&] { check_writable(options.persistent_dir); });
+  blaming(persistent_flag, [&] { check_writable(options.persistent_dir, options); });
   return std::nullopt;
 }
 

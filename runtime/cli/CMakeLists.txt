@@ -1,7 +1,9 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_executable(backstay checkpoint_dir.cc ckpt_commands.cc job_flags.cc main.cc train_command.cc)
+add_executable(backstay
+  checkpoint_dir.cc ckpt_check.cc ckpt_exchange.cc ckpt_flags.cc ckpt_inspect.cc job_flags.cc
+  main.cc progress_bar.cc train_command.cc)
 target_link_libraries(backstay
   PRIVATE backstay_agent backstay_train_options CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_source_files_properties(main.cc PROPERTIES

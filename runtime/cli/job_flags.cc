@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <random>
 
+#include "ckpt/open_store.h"
 #include "runtime/agent/machine.h"
 #include "runtime/cli/job_folders.h"
 
@@ -60,7 +61,7 @@ void add_checkpoint_flags(CLI::App& app, JobFlags& flags) {
   app.option_defaults()->group("Checkpoints");
   app.add_option("--local-ckpt-dir", flags.local_dir, "A folder on each node's own disk");
   app.add_option("--persistent-ckpt-dir", flags.persistent_dir,
-                 "A folder that all nodes share; by default, in the job's folder");
+                 "A shared folder or s3://BUCKET/PREFIX; by default, in the job's folder");
   constexpr std::array kAutomatic = {"every step", "1% of the time", "2m", "10m"};
   for (std::size_t tier = 0; tier < kIntervalFlags.size(); ++tier) {
     app.add_option(
@@ -79,6 +80,12 @@ void add_checkpoint_flags(CLI::App& app, JobFlags& flags) {
   app.add_option("--keep", flags.keep, "Persistent checkpoints kept")
       ->check(CLI::Range(1, kMostCount))
       ->capture_default_str();
+  app.add_option("--keep-every", flags.keep_every,
+                 "Also keep the first at or after each multiple of this many steps")
+      ->check(CLI::Range(1, kMostCount));
+  app.add_option("--storage-timeout", flags.storage_timeout,
+                 "Seconds after which silent persistent storage counts as failing")
+      ->default_str(fmt::format("{}", ckpt::kStorageTimeout.count()));
 }
 
 void add_fault_flags(CLI::App& app, JobFlags& flags) {
@@ -203,11 +210,14 @@ void resolve_folders(const JobFlags& flags, agent::AgentOptions& options) {
     throw InputError("--job-name \"{}\" must be a folder's name: no '/', and 1 to {} bytes", name,
                      kLongestName);
   }
-  for (const std::string& dir : {flags.log_dir, flags.local_dir, flags.persistent_dir}) {
-    if (dir.find("://") != std::string::npos) {
-      throw InputError("{} is a URL; give a folder, such as a mounted bucket", dir);
+  for (const std::string& dir : {flags.log_dir, flags.local_dir}) {
+    if (ckpt::is_url(dir)) {
+      throw InputError("{} is a URL, which only --persistent-ckpt-dir may be", dir);
     }
   }
+  options.storage_timeout = flags.storage_timeout
+                                ? duration_of("--storage-timeout", *flags.storage_timeout)
+                                : ckpt::kStorageTimeout;
   options.job_dir = std::filesystem::path(flags.log_dir) / name;
   options.persistent_dir = flags.persistent_dir.empty()
                                ? default_checkpoint_dir(options.job_dir, name)
@@ -238,6 +248,7 @@ agent::AgentOptions resolve(const JobFlags& flags, const std::string& default_na
   spec.name_is_default = !flags.job_name;
   spec.keep = flags.keep;
   options.replication = flags.replication;
+  spec.keep_every = flags.keep_every;
   resolve_folders(flags, options);
   resolve_nodes(flags, spec);
   resolve_intervals(flags, spec);

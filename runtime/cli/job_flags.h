@@ -40,6 +40,8 @@ struct JobFlags {
   std::optional<int> replicas;
   agent::Replication replication{4};
   int keep = 3;
+  std::int64_t keep_every = 0;
+  std::optional<std::string> storage_timeout;
 
   std::optional<std::string> step_timeout;
   std::optional<std::string> max_runtime;

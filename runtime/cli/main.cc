@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "base/log.h"
-#include "runtime/cli/ckpt_commands.h"
+#include "runtime/cli/ckpt_flags.h"
 #include "runtime/cli/train_command.h"
 
 namespace backstay::cli {
@@ -34,10 +34,7 @@ class Commands {
     train::add_training_flags(train, training_);
     add_job_flags(train, job_);
 
-    CLI::App& ckpt = *app_.add_subcommand("ckpt", "Look at checkpoints")->require_subcommand(1);
-    add_ckpt(ckpt, "ls", "List a job's checkpoints", run_ls);
-    add_ckpt(ckpt, "verify", "Check every byte against its checksum", run_verify);
-    add_ckpt(ckpt, "digest", "Hash the newest checkpoint's tensors", run_digest);
+    add_ckpt_commands(app_, chosen_);
   }
 
   ExitStatus run(std::vector<std::string> arguments) {
@@ -64,19 +61,9 @@ class Commands {
     });
   }
 
-  void add_ckpt(CLI::App& parent, const char* name, const char* help,
-                ExitStatus (*action)(const CkptFlags&)) {
-    CLI::App& command = add(parent, name, help, [this, action] { return action(ckpt_); });
-    command.add_option("DIR", ckpt_.dir, "<persistent-ckpt-dir>/<job-name>, or the local one")
-        ->required();
-    command.add_option("--step", ckpt_.step, "Only this step");
-    command.add_flag("--json", ckpt_.json, "Print JSON");
-  }
-
   CLI::App app_{"Backstay: fault-tolerant training with tiered checkpoints", "backstay"};
   JobFlags job_;
   train::TrainOptions training_;
-  CkptFlags ckpt_;
   std::function<ExitStatus()> chosen_;
 };
 

@@ -38,6 +38,10 @@ std::string describe_differences(const std::map<std::string, std::string>& there
 
 void check_resumable(const JobSpec& spec, const ckpt::ManifestHead& head,
                      const std::string& place) {
+  // Imported weights have no recipe. Their tensors' names and shapes are checked as they load.
+  if (head.recipe.identity.empty() && head.recipe.settings.empty()) {
+    return;
+  }
   const std::string model = describe_differences(head.recipe.identity, spec.recipe.identity);
   if (!model.empty()) {
     throw InputError(

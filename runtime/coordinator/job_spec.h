@@ -30,6 +30,7 @@ struct JobSpec {
   std::array<Interval, 4> intervals;
   int replicas = 0;
   int keep = 3;
+  std::int64_t keep_every = 0;
 
   int max_restarts = 5;
   std::optional<Seconds> max_runtime;

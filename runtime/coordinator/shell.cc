@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
-#include "ckpt/catalog.h"
+#include "ckpt/atlas.h"
 #include "ckpt/wire.h"
 
 namespace backstay::coordinator {
@@ -23,7 +23,7 @@ Shell::Shell(const JobSpec& spec, const Surroundings& surroundings, Epoch epoch,
     : store_(surroundings.store),
       office_(store_),
       epoch_(std::move(epoch)),
-      keep_(spec.keep),
+      retention_{.keep = spec.keep, .keep_every = spec.keep_every},
       streams_(std::move(streams)),
       log_(surroundings.job_dir),
       terminal_(surroundings.billing, stdout),
@@ -143,9 +143,11 @@ ManifestResult Shell::commit(const WriteManifest& order) {
     }
   };
   try {
-    std::vector<ckpt::PieceRecord> pieces;
+    ckpt::AtlasBuilder pieces;
     for (const proto::ManifestBody& body : order.pieces) {
-      std::ranges::move(ckpt::from_proto(body), std::back_inserter(pieces));
+      for (const ckpt::PieceRecord& piece : ckpt::from_proto(body)) {
+        pieces.add(piece);
+      }
     }
     check_office();
     result.stored = {ckpt::write_manifest(store_, order.head, std::move(pieces))};
@@ -155,7 +157,7 @@ ManifestResult Shell::commit(const WriteManifest& order) {
   }
   try {
     check_office();
-    result.stored = ckpt::prune(store_, order.head, {keep_});
+    result.stored = ckpt::prune(store_, order.head, retention_);
   } catch (const Error& error) {
     record(report::Warning{fmt::format("old checkpoints were not pruned: {}", error.what())});
   }

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/worker.h"
+#include "ckpt/catalog.h"
 #include "runtime/coordinator/coordinator.h"
 #include "runtime/coordinator/office.h"
 #include "runtime/coordinator/streams.h"
@@ -47,7 +48,7 @@ class Shell {
   ckpt::Store& store_;
   Office office_;
   Epoch epoch_;
-  int keep_;
+  ckpt::Retention retention_;
   std::unique_ptr<AgentStreams> streams_;
   report::EventLog log_;
   report::Terminal terminal_;

@@ -25,9 +25,9 @@ struct adl_serializer<std::optional<Value>> {
 
 namespace backstay::ckpt {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LogicalTensor, name, dtype, shape)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LogicalTensor, name, dtype, shape, owner)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Slice, tensor, box_start, box_shape, first, count, offset)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, slices, bytes, chunk_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, slices, bytes, chunk_bytes, model)
 
 }  // namespace backstay::ckpt
 

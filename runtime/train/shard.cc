@@ -32,10 +32,10 @@ std::vector<Shard::Overlap> Shard::overlaps() const {
 }
 
 ckpt::Layout Shard::layout() const {
-  constexpr std::array<const char*, kernels::AdamW::kParts> kPrefixes = {"", "optimizer.exp_avg.",
-                                                                         "optimizer.exp_avg_sq."};
+  const std::array<std::string, kernels::AdamW::kParts> prefixes = {
+      "", std::string(kMomentPrefixes[0]), std::string(kMomentPrefixes[1])};
   ckpt::Layout layout = {.chunk_bytes = chunk_size_ * sizeof(float)};
-  for (const char* prefix : kPrefixes) {
+  for (const std::string& prefix : prefixes) {
     for (const Overlap& overlap : overlaps()) {
       ckpt::Slice slice =
           ckpt::whole({prefix + overlap.parameter.name, DType::f32, overlap.parameter.shape},

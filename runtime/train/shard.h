@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "base/ids.h"
@@ -20,6 +22,10 @@ class Shard {
     std::int64_t first_in_shard = 0;
     std::int64_t count = 0;
   };
+
+  // What a checkpoint puts before a parameter's name for each of its Adam moments.
+  static constexpr std::array<std::string_view, 2> kMomentPrefixes = {"optimizer.exp_avg.",
+                                                                      "optimizer.exp_avg_sq."};
 
   // `map` must outlive it.
   Shard(const ParameterMap& map, Rank rank, int ranks);

@@ -6,3 +6,7 @@ if(BACKSTAY_CUDA)
     SUFFIX .so.1
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mock_nvml)
 endif()
+
+add_library(faulty_storage MODULE faulty_storage.cc)
+set_target_properties(faulty_storage PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -28,6 +28,13 @@ def backstay(*arguments, cwd=None):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=PATIENCE)
 
 
+def ckpt(*arguments, status=0):
+    """What a `backstay ckpt` command prints as JSON."""
+    result = backstay("ckpt", *arguments, "--json")
+    assert result.returncode == status, result.stdout + result.stderr
+    return json.loads(result.stdout)
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -1,0 +1,192 @@
+#include "ckpt/exchange.h"
+
+#include <algorithm>
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/error.h"
+#include "ckpt/catalog.h"
+#include "ckpt/element.h"
+#include "ckpt/piece_file.h"
+
+namespace backstay::ckpt {
+namespace {
+
+using nlohmann::json;
+
+constexpr const char* kDescription = "backstay";
+// Below that of any job.
+constexpr Generation kImported(1);
+constexpr std::uint64_t kAlignment = 8;
+constexpr std::int64_t kLastStep = 1'000'000'000'000;
+
+std::string describe(const ManifestHead& head, std::span<const LogicalTensor* const> tensors) {
+  json description{{"step", head.checkpoint.step.value},
+                   {"identity", head.recipe.identity},
+                   {"settings", head.recipe.settings},
+                   {"owners", json::object()}};
+  if (head.loss) {
+    description["loss"] = *head.loss;
+  }
+  for (const LogicalTensor* tensor : tensors) {
+    if (tensor->owner) {
+      description["owners"][label_of(*tensor)] = {tensor->name, tensor->owner->value};
+    }
+  }
+  return description.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+}  // namespace
+
+void export_safetensors(TensorReader& reader, std::vector<const LogicalTensor*> tensors,
+                        const ManifestHead* head, Store::Writer& file, const Meter& meter) {
+  // Widest first, so that each is aligned for a reader that maps the file.
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const LogicalTensor* tensor) { return size_of(tensor->dtype); });
+  std::map<std::string, std::string> metadata{{"format", "pt"}};
+  if (head != nullptr) {
+    metadata[kDescription] = describe(*head, tensors);
+  }
+  file.append(bytes_of(make_safetensors_header(tensors, metadata)), {});
+  const Mapping buffer = Mapping::anonymous(kWindowBytes);
+  for_each_window(tensors, [&](std::span<const Slice> window) {
+    reader.read(window, buffer.bytes());
+    const std::size_t size = window.empty() ? 0 : window.back().offset + window.back().bytes();
+    file.append(buffer.bytes().first(size), {});
+    meter(size);
+  });
+  file.finish();
+}
+
+Import::Import(Store& source, const std::vector<std::string>& keys)
+    : source_(source), keys_(keys), head_{{kImported, Step(0)}, {kImported}} {
+  for (const std::string& key : keys_) {
+    SafetensorsHeader header = read_safetensors_header(*source.open(key), source.describe(key));
+    for (Slice& slice : header.tensors) {
+      const DType type = slice.tensor.dtype;
+      items_.push_back({std::move(slice.tensor), &key, slice.offset, type});
+    }
+    if (keys_.size() == 1 && header.metadata.contains(kDescription)) {
+      adopt(header.metadata[kDescription]);
+    }
+  }
+  std::map<std::string, const std::string*> holders;
+  for (const Item& item : items_) {
+    if (const auto [first, added] = holders.emplace(label_of(item.tensor), item.key); !added) {
+      throw InputError("tensor {} is in {} and again in {}", first->first,
+                       source.describe(*first->second), source.describe(*item.key));
+    }
+  }
+  if (items_.empty()) {
+    throw InputError("{} has no tensors", source.describe(keys_.at(0)));
+  }
+}
+
+void Import::adopt(const std::string& description) try {
+  const json fields = json::parse(description);
+  head_.checkpoint.step = Step(fields.at("step"));
+  fields.at("identity").get_to(head_.recipe.identity);
+  fields.at("settings").get_to(head_.recipe.settings);
+  if (fields.contains("loss") && !fields["loss"].is_null()) {
+    head_.loss = fields["loss"].get<double>();
+  }
+  if (head_.checkpoint.step < Step(0) || head_.checkpoint.step > Step(kLastStep)) {
+    throw Error("there can be no step {}", head_.checkpoint.step);
+  }
+  const json& owners = fields.at("owners");
+  for (Item& item : items_) {
+    if (const auto found = owners.find(item.tensor.name); found != owners.end()) {
+      item.tensor.name = found->at(0);
+      item.tensor.owner = Rank(found->at(1));
+    }
+  }
+} catch (const std::exception& error) {
+  throw InputError("the Backstay metadata of {} is damaged: {}", source_.describe(keys_.front()),
+                   error.what());
+}
+
+std::uint64_t Import::bytes() const {
+  std::uint64_t total = 0;
+  for (const Item& item : items_) {
+    total += round_up(element_count(item.tensor.shape) * size_of(item.tensor.dtype), kAlignment);
+  }
+  return round_up(total, kBlockBytes);
+}
+
+void Import::start_afresh(std::span<const std::string_view> prefixes) {
+  head_ = {{kImported, Step(0)}, {kImported}};
+  std::erase_if(items_, [&](const Item& item) {
+    return item.tensor.owner || std::ranges::any_of(prefixes, [&](std::string_view prefix) {
+             return item.tensor.name.starts_with(prefix);
+           });
+  });
+  const std::size_t weights = items_.size();
+  for (Item& item : items_) {
+    if (!fits_float(item.tensor.dtype)) {
+      throw InputError("tensor {} is {}, and training starts only from f32, bf16 or f16 weights",
+                       item.tensor.name, name_of(item.tensor.dtype));
+    }
+    item.tensor.dtype = DType::f32;
+  }
+  for (const std::string_view prefix : prefixes) {
+    for (std::size_t index = 0; index < weights; ++index) {
+      LogicalTensor zeros = items_[index].tensor;
+      zeros.name.insert(0, prefix);
+      items_.push_back({std::move(zeros)});
+    }
+  }
+}
+
+// `from` counts the bytes of the tensor as it will be in the checkpoint.
+void Import::read(const Item& item, std::uint64_t from, MutableBytes into) {
+  if (item.key == nullptr) {
+    return;
+  }
+  if (std::exchange(open_key_, item.key) != item.key) {
+    file_ = source_.open(*item.key);
+  }
+  if (item.stored_type == item.tensor.dtype) {
+    file_->read(item.offset + from, into, {});
+    return;
+  }
+  std::vector<std::byte> halves(into.size() / 2);
+  file_->read(item.offset + from / 2, halves, {});
+  for (std::size_t index = 0; index < into.size() / sizeof(float); ++index) {
+    const auto value = static_cast<float>(value_at(item.stored_type, halves, index));
+    std::memcpy(&into[index * sizeof value], &value, sizeof value);
+  }
+}
+
+void Import::commit_to(Store& store, const Meter& meter) {
+  const auto layout = std::make_shared<Layout>(Layout{.bytes = bytes()});
+  std::uint64_t end = 0;
+  for (const Item& item : items_) {
+    end += round_up(layout->slices.emplace_back(whole(item.tensor, end)).bytes(), kAlignment);
+  }
+  validate(*layout);
+  std::size_t next = 0;
+  const auto fill = [&](std::uint64_t offset, MutableBytes chunk) {
+    for (; next < items_.size(); ++next) {
+      const Slice& slice = layout->slices[next];
+      const std::uint64_t low = std::max(slice.offset, offset);
+      const std::uint64_t high = std::min(slice.offset + slice.bytes(), offset + chunk.size());
+      if (low < high) {
+        read(items_[next], low - slice.offset, chunk.subspan(low - offset, high - low));
+      }
+      if (high < slice.offset + slice.bytes()) {
+        break;
+      }
+    }
+    meter(chunk.size());
+  };
+  try {
+    write_manifest(store, head_,
+                   {write_new_piece(store, {head_.checkpoint, Rank(0), 1, layout}, fill)});
+  } catch (const Error&) {
+    remove_checkpoint(store, head_.checkpoint);
+    throw;
+  }
+}
+
+}  // namespace backstay::ckpt

@@ -1,0 +1,28 @@
+#include "ckpt/open_store.h"
+
+#include "base/error.h"
+#include "ckpt/posix_store.h"
+#include "ckpt/s3_store.h"
+#include "ckpt/timed_store.h"
+
+namespace backstay::ckpt {
+
+bool is_url(const std::string& location) {
+  return location.find("://") != std::string::npos;
+}
+
+std::unique_ptr<Store> open_store(const std::string& location) {
+  if (location.starts_with(kS3Scheme)) {
+    return open_s3_store(location);
+  }
+  if (is_url(location)) {
+    throw InputError("{} is not an s3:// URL: mount it, and give the folder", location);
+  }
+  return std::make_unique<PosixStore>(location, PosixStore::Access::sequential);
+}
+
+std::unique_ptr<Store> open_store(const std::string& location, Seconds timeout) {
+  return with_timeout(open_store(location), timeout);
+}
+
+}  // namespace backstay::ckpt

@@ -1,0 +1,152 @@
+#include <gmock/gmock.h>
+
+#include <future>
+
+#include "ckpt/claim.h"
+#include "ckpt/names.h"
+#include "ckpt/verify.h"
+#include "tests/ckpt/memory_store.h"
+#include "tests/ckpt/saves.h"
+
+namespace backstay::ckpt {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+TEST(Retention, KeepsTheFirstCheckpointAtOrAfterEachMultiple) {
+  MemoryStore store;
+  for (const std::int64_t step : {40, 100, 130, 199, 215, 260, 420, 430, 440}) {
+    prune(store, save_step(store, step), {.keep = 1, .keep_every = 100});
+  }
+  EXPECT_THAT(committed_steps(store), ElementsAre(100, 215, 420, 440));
+}
+
+TEST(Retention, AMilestoneThatCannotBeReadStaysAndSoDoesTheNext) {
+  MemoryStore store;
+  save_step(store, 100);
+  store.files[manifest_key(id_of(1, 100))][30] ^= 1;
+  for (const std::int64_t step : {110, 120, 130}) {
+    prune(store, save_step(store, step), {.keep = 1, .keep_every = 100});
+  }
+  EXPECT_THAT(committed_steps(store), ElementsAre(110, 130));
+  EXPECT_EQ(store.list("").size(), 3);
+}
+
+TEST(Retention, NeverTakesTheLastGoodCheckpointForOneThatArrivedDamaged) {
+  const std::string piece = piece_key(id_of(1, 20), Rank(1));
+  const std::vector<std::function<void(MemoryStore&)>> damages{
+      [&](MemoryStore& store) { store.files.erase(piece); },
+      [&](MemoryStore& store) { store.files[piece].resize(5000); },
+      [&](MemoryStore& store) { store.files[manifest_key(id_of(1, 20))].pop_back(); }};
+  for (const auto& damage : damages) {
+    MemoryStore store;
+    save_step(store, 10);
+    const ManifestHead head = save_step(store, 20);
+    damage(store);
+    try {
+      prune(store, head, {1});
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), HasSubstr(piece));
+    }
+    EXPECT_THAT(verify(store, id_of(1, 10)), IsEmpty());
+  }
+}
+
+TEST(Retention, PinsAndClaimsHoldUntilTheyAreGivenUpOrLapse) {
+  MemoryStore store;
+  for (const std::int64_t step : {1, 2, 3}) {
+    save_step(store, step);
+  }
+  set_pinned(store, id_of(1, 1), true);
+  store.put(folder_of(id_of(1, 3)) + "/claim-1000000000-0000abcd", {});
+  {
+    const Claim claim(store, id_of(1, 2));
+    prune(store, save_step(store, 4), {1});
+    EXPECT_THAT(committed_steps(store), ElementsAre(1, 2, 4));
+  }
+  set_pinned(store, id_of(1, 1), false);
+  prune(store, save_step(store, 5), {1});
+  EXPECT_THAT(store.list(""), ElementsAre(folder_of(id_of(1, 5))));
+
+  EXPECT_THROW(Claim(store, id_of(1, 2)), Error);
+  EXPECT_THROW(set_pinned(store, id_of(1, 2), true), Error);
+  EXPECT_EQ(store.list("").size(), 1);
+}
+
+TEST(Retention, APinThatComesJustBeforeTheManifestGoesStillHolds) {
+  struct RacingStore : MemoryStore {
+    void remove(const std::string& key) override {
+      if (key == manifest_key(id_of(1, 1))) {
+        set_pinned(*this, id_of(1, 1), true);
+      }
+      MemoryStore::remove(key);
+    }
+  } store;
+  save_step(store, 1);
+  EXPECT_EQ(prune(store, save_step(store, 2), {1}).size(), 2);
+  EXPECT_THAT(verify(store, id_of(1, 1)), IsEmpty());
+}
+
+TEST(Claim, IsRenewedBeforeTheOldOneGoes) {
+  struct WatchedStore : MemoryStore {
+    void remove(const std::string& key) override {
+      MemoryStore::remove(key);
+      if (++removals == 1) {
+        renewed.set_value(list_checkpoints(*this).at(0).claimed);
+      }
+    }
+    int removals = 0;
+    std::promise<bool> renewed;
+  } store;
+  save_step(store, 1);
+  const Claim claim(store, id_of(1, 1), Seconds(1));
+  EXPECT_TRUE(store.renewed.get_future().get());
+}
+
+TEST(Retention, LeavesFilesThatAreNotOursAndCheckpointsThatAreLinkedIn) {
+  ScratchStore store;
+  ScratchStore other_job;
+  save_step(other_job, 1);
+  const std::string linked = folder_of(id_of(1, 1));
+  std::filesystem::create_directory_symlink(other_job.describe(linked), store.describe(linked));
+  save_step(store, 2);
+  const std::string folder = folder_of(id_of(1, 2));
+  for (const std::string& key : {folder + "/rank-00000.piece.bak", folder_of(id_of(1, 3))}) {
+    store.put(key, {});
+  }
+  prune(store, save_step(store, 4), {1});
+
+  EXPECT_THAT(verify(other_job, id_of(1, 1)), IsEmpty());
+  EXPECT_THAT(store.list(folder), ElementsAre("rank-00000.piece.bak"));
+  EXPECT_TRUE(store.contains("", folder_of(id_of(1, 3))));
+}
+
+TEST(Repair, JoinsTheGoodChunksOfTwoDamagedCopiesAndRebuildsAManifest) {
+  ScratchStore store;
+  ScratchStore other;
+  const CheckpointId id = save_step(store, 1).checkpoint;
+  save_step(other, 1, Compression::none);
+  store.flip_bit(piece_key(id, Rank(0)), 10);
+  other.flip_bit(piece_key(id, Rank(0)), 9000);
+  store.remove(piece_key(id, Rank(1)));
+  store.flip_bit(manifest_key(id), 30);
+
+  EXPECT_EQ(repair(store, false, id, {&other}).size(), 3);
+  EXPECT_THAT(verify(store, id), IsEmpty());
+  EXPECT_TRUE(restores(store, id));
+}
+
+TEST(Repair, LeavesAFileAloneWhenAChunkIsBadEverywhere) {
+  MemoryStore store;
+  const CheckpointId id = save_step(store, 1).checkpoint;
+  store.files[piece_key(id, Rank(0))][10] ^= 1;
+  MemoryStore other = store;
+
+  EXPECT_THAT(repair(store, false, id, {&other}), IsEmpty());
+  EXPECT_EQ(store.files, other.files);
+}
+
+}  // namespace
+}  // namespace backstay::ckpt
