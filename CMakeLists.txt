@@ -22,6 +22,12 @@ add_compile_options(
 add_link_options(LINKER:--as-needed)
 include_directories(${PROJECT_SOURCE_DIR})
 
+option(BACKSTAY_FUZZ "Instrument for the libFuzzer targets in tests/fuzz; needs Clang" OFF)
+if(BACKSTAY_FUZZ)
+  add_compile_options(-O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -32,6 +38,7 @@ add_subdirectory(proto)
 add_subdirectory(ckpt)
 add_subdirectory(kernels)
 add_subdirectory(runtime)
+add_subdirectory(bench/ckpt)
 
 include(CTest)
 if(BUILD_TESTING)

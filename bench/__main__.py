@@ -15,11 +15,28 @@ from bench import table
 from bench.job import ROOT
 from bench.presets import PRESETS
 from bench.results import Comparison
-from bench.rows import gpu_snapshot, gpu_training, recovery, snapshot, training
+from bench.rows import (
+    codec,
+    disk,
+    gpu_snapshot,
+    gpu_training,
+    recovery,
+    scale,
+    snapshot,
+    training,
+    transfer,
+)
 from bench.settings import Settings
 
 ROWS: dict[str, Callable[[Settings], list[Comparison]]] = {
     "C1": snapshot.measure,
+    "C3": disk.measure_cpu,
+    "C4": disk.measure_save,
+    "C5": disk.measure_restore,
+    "C7": transfer.measure,
+    "C8": codec.measure,
+    "S1": scale.measure_growth,
+    "S2": scale.measure_manifests,
     "R1": recovery.measure,
     "T1": training.measure,
 }

@@ -18,6 +18,16 @@ class Preset:
     def tokens_per_step(self) -> int:
         return self.batch * self.sequence
 
+    @property
+    def state_tensors(self) -> int:
+        """The weights, and Adam's two moments of each."""
+        return 3 * (9 * self.layers + 3)
+
+    @property
+    def state_bytes(self) -> int:
+        layer = self.hidden * (4 * self.hidden + 3 * self.ffn + 2)
+        return 3 * 4 * (self.layers * layer + self.hidden * (2 * self.vocabulary + 1))
+
 
 TINY = Preset("tiny", layers=4, hidden=256, heads=4, ffn=704, vocabulary=256, sequence=128, batch=8)
 SMALL = Preset(

@@ -13,10 +13,12 @@ class Unit(StrEnum):
     SECONDS = "s"
     FRACTION = "fraction"
     TOKENS_PER_SECOND = "tokens/s"
+    BYTES = "B"
+    BYTES_PER_SECOND = "B/s"
 
     @property
     def more_is_better(self) -> bool:
-        return self is Unit.TOKENS_PER_SECOND
+        return self in (Unit.TOKENS_PER_SECOND, Unit.BYTES_PER_SECOND)
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,15 @@ def number(value: float) -> str:
 def median_and_spread(estimate: Estimate | None, unit: Unit) -> list[str]:
     if estimate is None:
         return ["not run", ""]
-    scale, symbol = 1, unit.value
+    scale, symbol = 1.0, unit.value
     if unit is Unit.FRACTION:
         scale, symbol = 100, "%"
     elif unit is Unit.SECONDS and abs(estimate.median) < 1:
         scale, symbol = 1000, "ms"
+    elif unit is Unit.BYTES:
+        scale, symbol = 2**-20, "MiB"
+    elif unit is Unit.BYTES_PER_SECOND:
+        scale, symbol = 1e-9, "GB/s"
     spread = f"{number(estimate.low * scale)} to {number(estimate.high * scale)}"
     if estimate.confidence is not None:
         spread += f" ({estimate.confidence:.0%} CI)"
