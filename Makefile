@@ -5,7 +5,7 @@ VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/backstay/venv
 SOURCES = $(shell find base bench ckpt kernels runtime tests -name '*.cc' -o -name '*.h' \
   -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all configure demo test test-long lint format bench bundle clean
+.PHONY: all configure demo test test-long fuzzers lint format bench bundle clean
 
 all: configure
 	ninja -C $(BUILD) backstay backstay-trainer
@@ -23,8 +23,15 @@ test: configure
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error -j 2
 	BACKSTAY_BUILD=$(BUILD) $(VENV)/bin/pytest -q -m 'not long'
 
-test-long: all
+fuzzers: configure
+	@scripts/install-packages fuzz
+	@test -f $(BUILD)/fuzz/build.ninja || CC=clang-16 CXX=clang++-16 \
+	  cmake -S . -B $(BUILD)/fuzz -G Ninja -DBACKSTAY_FUZZ=ON -DBACKSTAY_CUDA=OFF
+	ninja -C $(BUILD)/fuzz fuzzers
+
+test-long: fuzzers
 	@scripts/install-python $(VENV) tests/requirements.txt
+	ninja -C $(BUILD)
 	BACKSTAY_BUILD=$(BUILD) $(VENV)/bin/pytest -q -m long
 
 lint: configure
@@ -45,6 +52,7 @@ format:
 bench: all
 	@scripts/install-packages bench
 	@scripts/install-python $(VENV) bench/requirements.txt
+	ninja -C $(BUILD) backstay-ckpt-bench
 	$(VENV)/bin/python -m bench --backstay $(BUILD)/bin/backstay $(BENCH_FLAGS)
 
 bundle: all

@@ -6,6 +6,19 @@ namespace backstay::ckpt {
 
 static_assert(std::atomic<std::int64_t>::is_always_lock_free);
 
+namespace {
+
+// Zeroed memory means no step, and imported weights are a step 0.
+std::int64_t code_of(Step step) {
+  return step.value + 1;
+}
+
+Step step_of(std::int64_t code) {
+  return Step(code - 1);
+}
+
+}  // namespace
+
 std::optional<CheckpointId> SlotTable::contents(int slot) const {
   const Tag& tag = tags_.at(slot);
   const std::int64_t step = tag.step;
@@ -13,7 +26,7 @@ std::optional<CheckpointId> SlotTable::contents(int slot) const {
   if (step == kNoStep || tag.step != step) {
     return std::nullopt;
   }
-  return CheckpointId{Generation(generation), Step(step)};
+  return CheckpointId{Generation(generation), step_of(step)};
 }
 
 std::optional<int> SlotTable::find(CheckpointId id) const {
@@ -26,7 +39,7 @@ std::optional<int> SlotTable::find(CheckpointId id) const {
 }
 
 void SlotTable::hold(int entry, Step step) {
-  holds_.at(entry) = step.value;
+  holds_.at(entry) = code_of(step);
 }
 
 void SlotTable::release(int entry) {
@@ -34,13 +47,13 @@ void SlotTable::release(int entry) {
 }
 
 bool SlotTable::is_held(Step step) const {
-  return step.value != kNoStep &&
-         std::ranges::any_of(holds_, [&](const auto& held) { return held == step.value; });
+  return code_of(step) != kNoStep &&
+         std::ranges::any_of(holds_, [&](const auto& held) { return held == code_of(step); });
 }
 
 bool SlotTable::claim(int slot) {
   Tag& tag = tags_.at(slot);
-  const Step step(tag.step);
+  const Step step = step_of(tag.step);
   if (is_held(step)) {
     return false;
   }
@@ -48,7 +61,7 @@ bool SlotTable::claim(int slot) {
   // at least one side sees the other, and a hold that the agent saw take is never overwritten.
   tag.step = kNoStep;
   if (is_held(step)) {
-    tag.step = step.value;
+    tag.step = code_of(step);
     return false;
   }
   return true;
@@ -60,7 +73,7 @@ void SlotTable::clear(int slot) {
 
 void SlotTable::publish(int slot, CheckpointId id) {
   tags_.at(slot).generation = id.generation.value;
-  tags_.at(slot).step = id.step.value;
+  tags_.at(slot).step = code_of(id.step);
 }
 
 }  // namespace backstay::ckpt

@@ -13,6 +13,7 @@ endfunction()
 
 add_subdirectory(base)
 add_subdirectory(ckpt)
+add_subdirectory(fuzz)
 add_subdirectory(job)
 add_subdirectory(kernels)
 add_subdirectory(runtime)

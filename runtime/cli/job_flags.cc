@@ -215,6 +215,8 @@ void resolve_folders(const JobFlags& flags, agent::AgentOptions& options) {
       throw InputError("{} is a URL, which only --persistent-ckpt-dir may be", dir);
     }
   }
+  // Before the job's name can pass for a bucket's.
+  ckpt::open_store(flags.persistent_dir);
   options.storage_timeout = flags.storage_timeout
                                 ? duration_of("--storage-timeout", *flags.storage_timeout)
                                 : ckpt::kStorageTimeout;

@@ -1,7 +1,9 @@
 """Storage that is full, fails or never answers, and a folder that keeps one checkpoint."""
 
 import os
+import random
 import signal
+import time
 
 import pytest
 from jobs import BACKSTAY, ENDLESS, backstay, ckpt, wait_until
@@ -39,7 +41,9 @@ def test_training_and_recovery_go_on_and_the_tier_catches_up(job, switch, fault)
 
     assert job.faults() == [("rank_killed", 0, 1)] and restored["sources"] == ["memory"]
     # The steps that it missed were skipped, not queued.
-    assert not any(last_before < step < restored["step"] for step in job.committed("persistent")[:-1])
+    assert not any(
+        last_before < step < restored["step"] for step in job.committed("persistent")[:-1]
+    )
     assert ckpt("verify", job.persistent, f"--step={last}")[0]["ok"]
 
 
@@ -79,16 +83,17 @@ def test_keeping_one_on_four_nodes_leaves_a_whole_checkpoint_at_every_instant(jo
     process = job.start(
         "--simulate-nodes=4", "--keep=1", "--persistent-ckpt-interval=1", steps=ENDLESS
     )
-    job.wait_for("committed", tier="persistent")
-    steps = set()
-    while len(steps) < 10:
+    chance = random.Random(1)
+    for _ in range(15):
+        # Pruning comes just before the event, so each look falls somewhere in the next save.
+        wait_for_commit(job, "persistent")
+        time.sleep(chance.uniform(0, 0.08))
         # Far too briefly for any node to be missed.
         os.killpg(process.pid, signal.SIGSTOP)
         rows = backstay("ckpt", "verify", job.persistent).stdout.splitlines()
         os.killpg(process.pid, signal.SIGCONT)
         whole = [row for row in rows if row.endswith(": ok")]
         assert 1 <= len(whole) <= 2, rows
-        steps.update(whole)
     last = job.stop(process)
 
     assert [row["step"] for row in ckpt("ls", job.persistent)] == [last]
