@@ -12,6 +12,7 @@ from jobs import BACKSTAY, ENDLESS, Job
 BUILD = BACKSTAY.parents[1]
 CUDA_BACKEND = BUILD / "lib" / "libbackstay-cuda.so"
 GPU = "--device=cuda"
+EVERY_STEP = "--memory-ckpt-interval=1"
 STEPS = 20
 
 needs_nvcc = pytest.mark.skipif(not CUDA_BACKEND.exists(), reason="built without nvcc")
@@ -32,13 +33,22 @@ def opened(job: Job) -> set[tuple[int, int]]:
 
 @pytest.mark.parametrize("kind", ["rank_killed", "rank_hung"])
 def test_a_fault_during_the_copy_costs_one_step(job, undisturbed, kind):
-    job.run(GPU, "--simulate-nodes=3", f"--inject={kind}@step=9,rank=1", steps=STEPS)
+    job.run(GPU, EVERY_STEP, "--simulate-nodes=3", f"--inject={kind}@step=9,rank=1", steps=STEPS)
 
     assert job.faults() == [(kind, 1, 1)]
     assert job.restores() == [(8, ["memory"])]
     assert job.digest() == undisturbed(3, STEPS)
     # Each rank opened its own GPU, and no standby opened any.
     assert opened(job) == {(e["rank"], e["pid"]) for e in job.events("rank_started")}
+
+
+def test_a_survivor_ends_its_copy_before_the_agent_gets_its_slots(job):
+    (job.folder / "slow").touch()
+    job.run(GPU, EVERY_STEP, "--nproc-per-node=2", "--inject=rank_killed@step=1,rank=1", steps=2)
+
+    copies = map(str.split, (job.folder / "slow").read_text().splitlines())
+    ends = [float(end) for pid, end in copies if int(pid) == job.pid_of(rank=0)]
+    assert ends[0] < job.events("restored")[0]["time"]
 
 
 def test_kills_at_any_moment_end_exact(job, undisturbed):
@@ -67,7 +77,7 @@ def test_a_stop_saves_a_step_that_the_cpu_resumes(job, undisturbed, interval):
     ("flaw", "reason"), [("sticky", "illegal memory access"), ("torn", "damaged on its way")]
 )
 def test_a_device_error_replaces_only_its_process(job, undisturbed, flaw, reason):
-    process = job.start(GPU, "--nproc-per-node=2", steps=ENDLESS)
+    process = job.start(GPU, EVERY_STEP, "--nproc-per-node=2", steps=ENDLESS)
     job.wait_for("step", step=3)
     (job.folder / flaw).touch()
     job.wait_for("restored")

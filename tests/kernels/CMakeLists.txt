@@ -3,12 +3,14 @@ find_package(hwy REQUIRED)
 # The CUDA kernels' own source, compiled for the CPU against a stand-in for CUDA's headers.
 file(GLOB cuda_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 add_library(backstay_emulation OBJECT
-  emulation/block.cc emulation/device.cc ${cuda_kernels} ${PROJECT_SOURCE_DIR}/kernels/cuda/queue.cc)
+  emulation/block.cc emulation/device.cc ${cuda_kernels}
+  ${PROJECT_SOURCE_DIR}/kernels/cuda/queue.cc)
 set_source_files_properties(${cuda_kernels} PROPERTIES
   LANGUAGE CXX
-  COMPILE_OPTIONS "-xc++;-Wno-unknown-pragmas;-fno-strict-aliasing;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+  COMPILE_OPTIONS -xc++)
 target_include_directories(backstay_emulation PRIVATE emulation)
-target_compile_options(backstay_emulation PRIVATE -O1)
+target_compile_options(backstay_emulation PRIVATE -O1 -Wno-unknown-pragmas -fno-strict-aliasing
+  -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 target_link_libraries(backstay_emulation PRIVATE backstay_kernels)
 
 add_library(backstay_test_devices STATIC
