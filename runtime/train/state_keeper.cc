@@ -106,7 +106,7 @@ class OnDevice final : public StateKeeper {
 
  private:
   static constexpr std::int64_t kChunksInSegment = 32;
-  // Enough to keep up with the link to a GPU.
+  // One thread checks more slowly than a GPU's link delivers.
   static constexpr std::int64_t kMostVerifiers = 8;
 
   std::future<void> in_background(std::function<void()> body) {

@@ -67,6 +67,11 @@ ckpt::Layout Trainer::place(Rank rank, Publish publish) {
 
 void Trainer::resume(Bytes state, const std::vector<MutableBytes>& slots) {
   const kernels::ProfileRange range(device_, "restore");
+  if (!device_.is_host()) {
+    // An aborted reduction may leave anything, and no pass writes the gaps between parameters.
+    traffic_->await_gradients();
+    stream_->run(kernels::Zero{gradients_, shard_->size() * options_.ranks});
+  }
   const Array own = weights_ + shard_->first();
   if (state.empty()) {
     state_ = nullptr;
