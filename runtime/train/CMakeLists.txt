@@ -8,7 +8,8 @@ target_link_libraries(backstay_train_options
   PUBLIC backstay_base
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
-add_library(backstay_train STATIC data.cc model.cc shard.cc state_keeper.cc traffic.cc trainer.cc)
+add_library(backstay_train STATIC
+  data.cc model.cc peers.cc shard.cc state_keeper.cc traffic.cc trainer.cc)
 target_link_libraries(backstay_train PUBLIC backstay_train_options backstay_kernels backstay_ckpt)
 
 add_executable(backstay-trainer main.cc)

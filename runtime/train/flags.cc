@@ -72,6 +72,8 @@ std::vector<Flag> flags_of(TrainOptions& options) {
       {"--global-batch-size", &options.global_batch, identity, "Samples in a step, over all ranks",
        1, kLongest},
       {"--max-steps", &options.max_steps, free, "The step to train to", 1, 1e11, "--train-iters"},
+      {"--num-optimizer-replicas", &options.optimizer_replicas, free,
+       "Live copies of the sharded optimizer state, which then needs no replicas", 1, kWidest},
       {"--lr", &options.lr, setting, "Learning rate, constant", 0, kHuge},
       {"--weight-decay", &options.weight_decay, setting, "AdamW's decay of matrices", 0, 1e3},
       {"--adam-beta1", &options.adam_beta1, setting, "Decay of the first moment", 0, kBelowOne},

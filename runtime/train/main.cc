@@ -12,24 +12,19 @@
 namespace backstay::train {
 namespace {
 
-// One generation's communicator, which the end of the generation aborts.
-class Peers {
+// One generation's peers, which the end of the generation aborts.
+class GuardedPeers : public Peers {
  public:
-  Peers(rank::Client& client, kernels::Device& device) : client_(client) {
-    const rank::Placement& placement = client.placement();
-    communicator_ =
-        device.create_communicator({placement.rank, placement.ranks, placement.address});
-    client.on_interrupt([this] { communicator_->abort(); });
+  GuardedPeers(rank::Client& client, const TrainOptions& options, kernels::Device& device)
+      : Peers(options, device,
+              {client.placement().rank, client.placement().ranks, client.placement().address}),
+        client_(client) {
+    client.on_interrupt([this] { abort(); });
   }
-  Peers(const Peers&) = delete;
-  Peers& operator=(const Peers&) = delete;
-  ~Peers() { client_.on_interrupt(nullptr); }
-
-  kernels::Communicator& communicator() const { return *communicator_; }
+  ~GuardedPeers() { client_.on_interrupt(nullptr); }
 
  private:
   rank::Client& client_;
-  std::unique_ptr<kernels::Communicator> communicator_;
 };
 
 // A rank's process, from before it knows which rank it is.
@@ -55,12 +50,12 @@ class Standby {
         client.placement().rank,
         [&client](const rank::Draft& draft, Seconds cost) { client.publish(draft, cost); });
     // Kept after the last step, whose collectives other ranks may still be in.
-    std::optional<Peers> peers;
-    while (const auto start = client.join(layout)) {
+    std::optional<GuardedPeers> peers;
+    while (const auto start = client.join(layout, {options_.shard_of(client.placement().rank)})) {
       try {
         const Step last = std::max(start->step, Step(options_.max_steps));
         if (start->step < last) {
-          train(client, peers.emplace(client, *device_).communicator(), *start, last);
+          train(client, peers.emplace(client, options_, *device_), *start, last);
         }
         client.finish(last);
       } catch (const rank::Interrupted&) {
@@ -80,8 +75,7 @@ class Standby {
     trainer_.emplace(options_, *device_);
   }
 
-  void train(rank::Client& client, kernels::Communicator& peers, const rank::Start& start,
-             Step last) try {
+  void train(rank::Client& client, Peers& peers, const rank::Start& start, Step last) try {
     peers.connect([&](const std::string& card) { return client.exchange(card); });
     trainer_->resume(start.state, client.slots());
     const Trainer::Mark mark = [&](rank::Phase phase) { client.mark(phase); };

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/dtype.h"
+#include "base/ids.h"
 #include "runtime/train/architecture.h"
 
 namespace CLI {
@@ -22,6 +23,7 @@ struct TrainOptions {
   std::int64_t micro_batch = 0;
   std::int64_t global_batch = 0;
   std::int64_t max_steps = 1000;
+  std::int64_t optimizer_replicas = 1;
 
   double lr = 1e-3;
   double weight_decay = 0.1;
@@ -44,6 +46,12 @@ struct TrainOptions {
 
   // No flag: the number of ranks that resolve() was given.
   int ranks = 1;
+
+  // Each run of this many ranks is a group, which has one whole copy of the optimizer's state.
+  int shards() const { return ranks / optimizer_replicas; }
+  int group_of(Rank rank) const { return rank.value / shards(); }
+  // The first rank that keeps the same shard.
+  Rank shard_of(Rank rank) const { return Rank(rank.value % shards()); }
 
   // The type of activations and of the weights that products read.
   DType precision() const { return fp32 ? DType::f32 : DType::bf16; }

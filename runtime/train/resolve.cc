@@ -110,6 +110,10 @@ void check_division(const TrainOptions& options, int ranks) {
     throw InputError("--num-attention-heads {} is not divisible by --num-query-groups {}",
                      shape.heads, shape.query_groups);
   }
+  if (ranks % options.optimizer_replicas != 0) {
+    throw InputError("--num-optimizer-replicas {} does not divide {}", options.optimizer_replicas,
+                     format_count(ranks, "rank"));
+  }
   if (const std::int64_t unit = options.micro_batch * ranks; options.global_batch % unit != 0) {
     throw InputError(
         "--global-batch-size {} is not divisible by {} x --micro-batch-size {}; {} would be",
@@ -119,11 +123,12 @@ void check_division(const TrainOptions& options, int ranks) {
 }
 
 // Counts only a rank's largest arrays, so that no job that could run is refused.
-void check_memory(const TrainOptions& options, int ranks) {
+void check_memory(const TrainOptions& options) {
   const Architecture& shape = options.architecture;
   const double element = size_of(options.precision());
   const double parameters = ParameterMap(shape).count();
-  const double state = parameters * (element + sizeof(float) + 3.0 * sizeof(float) / ranks);
+  const double state =
+      parameters * (element + sizeof(float) + 3.0 * sizeof(float) / options.shards());
   const double per_token =
       shape.layers * (5 * shape.hidden + shape.qkv_width() + 3 * shape.ffn) + shape.vocabulary;
   const double activations = per_token * element * options.micro_batch * shape.sequence;
@@ -164,7 +169,7 @@ void resolve(TrainOptions& options, int ranks) {
   check_values(options);
   check_division(options, ranks);
   if (options.device == "cpu") {
-    check_memory(options, ranks);
+    check_memory(options);
   }
   resolve_data(options);
 }

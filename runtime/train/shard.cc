@@ -2,21 +2,24 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "kernels/operators.h"
 
 namespace backstay::train {
 
-Shard::Shard(const ParameterMap& map, Rank rank, int ranks) : map_(map) {
+Shard::Shard(const ParameterMap& map, Rank rank, const TrainOptions& options) : map_(map) {
   // A chunk is also one thread's task in the optimizer, so a small shard has smaller chunks.
   constexpr std::int64_t kWantedChunks = 32;
   constexpr std::int64_t kSmallest = 64 * kKiB / sizeof(float);
   constexpr std::int64_t kLargest = kMiB / sizeof(float);
-  const std::int64_t share = divide_up(map.end, ranks);
+  const std::int64_t share = divide_up(map.end, options.shards());
   const std::int64_t aim = divide_up(share, kWantedChunks);
   chunks_ = divide_up(share, std::clamp(aim, kSmallest, kLargest));
-  chunk_size_ = round_up(divide_up(share, chunks_), kBlockBytes / sizeof(float));
-  first_ = rank.value * size();
+  // Twins split the work of adding up their gradients evenly.
+  chunk_size_ = round_up(divide_up(share, chunks_),
+                         std::lcm(kBlockBytes / sizeof(float), options.optimizer_replicas));
+  first_ = options.shard_of(rank).value * size();
 }
 
 std::vector<Shard::Overlap> Shard::overlaps() const {

@@ -7,6 +7,7 @@
 
 #include "base/ids.h"
 #include "ckpt/layout.h"
+#include "runtime/train/options.h"
 #include "runtime/train/parameters.h"
 
 namespace backstay::train {
@@ -28,7 +29,7 @@ class Shard {
                                                                       "optimizer.exp_avg_sq."};
 
   // `map` must outlive it.
-  Shard(const ParameterMap& map, Rank rank, int ranks);
+  Shard(const ParameterMap& map, Rank rank, const TrainOptions& options);
 
   std::int64_t first() const { return first_; }
   std::int64_t size() const { return chunks_ * chunk_size_; }

@@ -21,7 +21,7 @@ Traffic::Traffic(kernels::Device& device, kernels::Stream& compute, std::vector<
   std::ranges::generate(gathered_, [&] { return device.create_event(); });
 }
 
-void Traffic::gather(kernels::Communicator& peers) {
+void Traffic::gather(Peers& peers) {
   order(compute_, *stream_);
   const std::int64_t element = size_of(weights_.type);
   for (std::size_t bucket = 0; bucket < buckets_.size(); ++bucket) {
@@ -37,7 +37,7 @@ void Traffic::await_weights(std::size_t bucket) {
   }
 }
 
-void Traffic::reduce(std::size_t bucket, kernels::Communicator& peers) {
+void Traffic::reduce(std::size_t bucket, Peers& peers) {
   if (bucket < buckets_.size()) {
     order(compute_, *stream_);
     peers.reduce_scatter(*stream_, static_cast<float*>(gradients_.data), shard_size_,

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/device.h"
+#include "runtime/train/peers.h"
 
 namespace backstay::train {
 
@@ -16,12 +17,12 @@ class Traffic {
           kernels::Array weights, kernels::Array gradients, std::int64_t shard_size);
 
   // Starts to gather all weights, once the work that is queued has run.
-  void gather(kernels::Communicator& peers);
+  void gather(Peers& peers);
   // Holds back later work until a bucket's weights are here.
   void await_weights(std::size_t bucket);
 
   // Starts to reduce a bucket's gradients, once the work that is queued has run. Bucket 0 is last.
-  void reduce(std::size_t bucket, kernels::Communicator& peers);
+  void reduce(std::size_t bucket, Peers& peers);
   // Holds back later work until all gradients are reduced.
   void await_gradients();
 

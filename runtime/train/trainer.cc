@@ -26,9 +26,9 @@ Trainer::Trainer(const TrainOptions& options, kernels::Device& device)
       totals_(arena_.elements<Totals>(options.ranks)),
       host_totals_(options.ranks),
       stream_(device.create_stream(kernels::Urgency::normal)) {
-  const std::int64_t shard_size = Shard(map_, Rank(0), options.ranks).size();
-  weights_ = arena_.array(options.precision(), shard_size * options.ranks);
-  gradients_ = arena_.array(DType::f32, shard_size * options.ranks);
+  const std::int64_t shard_size = Shard(map_, Rank(0), options).size();
+  weights_ = arena_.array(options.precision(), shard_size * options.shards());
+  gradients_ = arena_.array(DType::f32, shard_size * options.shards());
   batch_ = arena_.elements<std::int32_t>(2 * options.micro_batch * options.architecture.sequence);
   traffic_.emplace(device, *stream_, Model::buckets(map_), weights_, gradients_, shard_size);
 
@@ -60,7 +60,9 @@ void Trainer::warm_up() {
 
 ckpt::Layout Trainer::place(Rank rank, Publish publish) {
   rank_ = rank;
-  ckpt::Layout layout = shard_.emplace(map_, rank, options_.ranks).layout();
+  own_totals_ = totals_ + options_.shard_of(rank).value * options_.optimizer_replicas +
+                options_.group_of(rank);
+  ckpt::Layout layout = shard_.emplace(map_, rank, options_).layout();
   keeper_ = create_state_keeper(device_, *stream_, layout, std::move(publish));
   return layout;
 }
@@ -98,7 +100,7 @@ void Trainer::initialize(Array shard) {
   }
 }
 
-double Trainer::compute(Step step, kernels::Communicator& peers, const Mark& mark) {
+double Trainer::compute(Step step, Peers& peers, const Mark& mark) {
   const kernels::ProfileRange range(device_, "forward and backward");
   mark(Phase::communicating);
   traffic_->gather(peers);
@@ -108,7 +110,7 @@ double Trainer::compute(Step step, kernels::Communicator& peers, const Mark& mar
   mark(Phase::computing);
   traffic_->await_gradients();
   stream_->run(kernels::Sum{gradients_ + shard_->first(), shard_->size(), true,
-                            &totals_[rank_.value].squared_gradients});
+                            &own_totals_->squared_gradients});
   // The device has the whole step queued, so it stays busy through this wait.
   keeper_->flush();
   mark(Phase::communicating);
@@ -126,8 +128,8 @@ double Trainer::compute(Step step, kernels::Communicator& peers, const Mark& mar
   return loss;
 }
 
-void Trainer::accumulate_gradients(Step step, kernels::Communicator& peers, const Mark& mark) {
-  stream_->run(kernels::Zero{{&totals_[rank_.value]}, sizeof(Totals) / sizeof(float)});
+void Trainer::accumulate_gradients(Step step, Peers& peers, const Mark& mark) {
+  stream_->run(kernels::Zero{{own_totals_}, sizeof(Totals) / sizeof(float)});
   const std::int64_t sequence = options_.architecture.sequence;
   const std::int64_t tokens = options_.micro_batch * sequence;
   const std::int64_t samples = options_.global_batch / options_.ranks;
@@ -154,7 +156,7 @@ void Trainer::accumulate_gradients(Step step, kernels::Communicator& peers, cons
                            .targets = batch_ + tokens,
                            .weight = 1.0F / tokens_per_step(options_),
                            .accumulate = done > 0,
-                           .loss = &totals_[rank_.value].loss},
+                           .loss = &own_totals_->loss},
                           pass);
   }
 }
@@ -169,8 +171,8 @@ void Trainer::upload_batch(std::int64_t first_sample, std::span<std::int32_t> ba
 }
 
 // Every rank adds the same numbers in the same order, so all clip alike.
-Trainer::Totals Trainer::sum_totals(kernels::Communicator& peers) {
-  peers.all_gather(*stream_, totals_, sizeof(Totals), {});
+Trainer::Totals Trainer::sum_totals(Peers& peers) {
+  peers.gather_from_all(*stream_, totals_, sizeof(Totals));
   stream_->download(totals_, std::as_writable_bytes(std::span(host_totals_)));
   peers.synchronize(*stream_);
   Totals sum;
@@ -178,6 +180,8 @@ Trainer::Totals Trainer::sum_totals(kernels::Communicator& peers) {
     sum.loss += share.loss;
     sum.squared_gradients += share.squared_gradients;
   }
+  // Twins have the same gradients.
+  sum.squared_gradients /= options_.optimizer_replicas;
   return sum;
 }
 

@@ -41,7 +41,7 @@ class Trainer {
   // Takes the gradients of a step, with the other ranks, and returns the loss's mean over all of
   // them. Throws an Error, on every rank, if that or the gradients' norm is not finite. Every rank
   // has published its previous draft before the collective that ends this.
-  double compute(Step step, kernels::Communicator& peers, const Mark& mark);
+  double compute(Step step, Peers& peers, const Mark& mark);
 
   // Starts to write the state after the computed step, and its checksums if the draft has them. The
   // draft may be the previous state itself, and must stay readable until the next update() returns.
@@ -62,9 +62,9 @@ class Trainer {
 
   void warm_up();
   void initialize(kernels::Array shard);
-  void accumulate_gradients(Step step, kernels::Communicator& peers, const Mark& mark);
+  void accumulate_gradients(Step step, Peers& peers, const Mark& mark);
   void upload_batch(std::int64_t first_sample, std::span<std::int32_t> batch);
-  Totals sum_totals(kernels::Communicator& peers);
+  Totals sum_totals(Peers& peers);
   kernels::AdamFactors adam_factors(Step step) const;
 
   const TrainOptions options_;
@@ -83,6 +83,7 @@ class Trainer {
   // One for each rank, on the device and on the host.
   Totals* totals_ = nullptr;
   std::vector<Totals> host_totals_;
+  Totals* own_totals_ = nullptr;
 
   Rank rank_;
   std::optional<Shard> shard_;

@@ -18,9 +18,9 @@ def undisturbed(tmp_path_factory):
     """The digest of a run on one node with no faults, by its number of ranks and of steps."""
 
     @functools.cache
-    def digest(ranks, steps=STEPS):
+    def digest(ranks, steps=STEPS, *flags):
         job = Job(tmp_path_factory.mktemp("undisturbed"))
-        job.run(f"--nproc-per-node={ranks}", steps=steps)
+        job.run(f"--nproc-per-node={ranks}", *flags, steps=steps)
         assert job.faults() == [] and job.restores() == []
         return job.digest()
 

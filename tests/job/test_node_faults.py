@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from jobs import ENDLESS, free_port
+from jobs import ENDLESS, STEPS, free_port
 
 NO_DISKS = ["--persistent-ckpt-interval=-1"]
 
@@ -131,3 +131,19 @@ def test_a_bandwidth_cap_slows_replicas_but_not_training(job):
     piece = job.events("planned")[0]["state_bytes"]
     assert third["time"] - first["time"] > 0.9 * 2 * piece / 2e6
     assert third["skipped"] > 0
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_optimizer_replicas_are_not_sent_and_are_stored_once(job, undisturbed, victim):
+    twice = "--num-optimizer-replicas=2"
+    flags = ["--simulate-nodes=2", "--nproc-per-node=2", "--local-ckpt-dir=local", twice]
+    job.run(*flags, f"--inject=node_lost@step=25,node={victim}")
+
+    assert job.events("planned")[0]["replica_slots"] == 0
+    assert job.restores() == [(25, ["memory", "replica"])]
+    for folder in (job.persistent, job.local / "node-0", job.local / "node-1"):
+        assert len(list(job.checkpoint(STEPS, folder).glob("*.piece"))) == 2
+    assert job.digest() == undisturbed(4, STEPS, twice)
+
+    job.run("--nproc-per-node=3", steps=STEPS + 1)
+    assert job.restores()[-1] == (STEPS, ["persistent"])

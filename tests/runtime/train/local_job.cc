@@ -61,10 +61,9 @@ TrainOptions parse_flags(const std::string& flags, int ranks) {
 std::vector<StepRecord> run_local_job(const TrainOptions& options, const Conditions& conditions) {
   std::vector<StepRecord> records(options.max_steps);
   std::mutex mutex;
-  const auto train = [&](Rank rank, kernels::Device& device, kernels::Communicator& peers) {
+  const auto train = [&](Rank rank, kernels::Device& device, Peers& peers) {
     omp_set_num_threads(conditions.threads);
-    const ckpt::Layout layout =
-        Shard(ParameterMap(options.architecture), rank, options.ranks).layout();
+    const ckpt::Layout layout = Shard(ParameterMap(options.architecture), rank, options).layout();
     ckpt::validate(layout);
     const std::array memory = {Mapping::anonymous(layout.bytes), Mapping::anonymous(layout.bytes)};
     const std::vector slots = {memory[0].bytes(), memory[1].bytes()};
@@ -98,7 +97,10 @@ std::vector<StepRecord> run_local_job(const TrainOptions& options, const Conditi
     }
     trainer->flush();
   };
-  kernels::run_thread_ranks(conditions.device, options.ranks, train);
+  const auto create = [&](kernels::Device& device, const kernels::Membership& everyone) {
+    return std::make_unique<Peers>(options, device, everyone);
+  };
+  kernels::run_thread_ranks(conditions.device, options.ranks, create, train);
   return records;
 }
 

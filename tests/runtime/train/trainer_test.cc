@@ -43,6 +43,19 @@ TEST_P(TrainerTest, OneRankAgreesWithFourWithinRounding) {
   }
 }
 
+TEST_P(TrainerTest, OptimizerReplicasAgreeWithOneCopyWithinRounding) {
+  const std::string flags = GetParam() + " --global-batch-size 6 --max-steps 2 --seq-length 31";
+  const auto one = run_local_job(options_with(flags, 6));
+  const double error = GetParam() == "--fp32" ? 1e-4 : 3e-2;
+  for (const char* replicas : {"2", "3", "6"}) {
+    const auto twinned =
+        run_local_job(options_with(flags + " --num-optimizer-replicas " + replicas, 6));
+    EXPECT_NEAR(one.back().loss, twinned.back().loss, error / 10);
+    expect_near(one.back().gradients, twinned.back().gradients, error);
+    expect_near(one.back().state, twinned.back().state, error);
+  }
+}
+
 TEST_P(TrainerTest, InitialWeightsDependOnTheSeedAndNotOnTheRanks) {
   const auto initial = [&](const std::string& flags, int ranks) {
     const TrainOptions options = options_with(GetParam() + " --lr 0 --max-steps 1" + flags, ranks);
