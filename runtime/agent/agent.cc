@@ -31,7 +31,7 @@ class Agent {
  public:
   explicit Agent(const AgentOptions& options)
       : options_(options),
-        signals_({SIGCHLD, SIGINT, SIGTERM, SIGUSR1}),
+        signals_(listen_for_signals()),
         ranks_(options, reporter()),
         store_(ckpt::open_store(options.persistent_dir, options.storage_timeout)),
         secret_(coordinator::Office(*store_).secret()),
@@ -49,6 +49,9 @@ class Agent {
       while (const auto number = signals_.next()) {
         on_signal(*number);
       }
+      if (options_.deadline && now() >= *options_.deadline) {
+        stop("--max-runtime is reached");
+      }
       mailbox_.deliver();
       report_gpu_faults();
       ranks_.service(now_);
@@ -57,6 +60,7 @@ class Agent {
     }
     stream_.reset();
     ranks_.kill_all();
+    outcome_->as_spare = !node_ && outcome_->status == ExitStatus::requeue;
     return *outcome_;
   }
 
@@ -290,10 +294,16 @@ class Agent {
     }
     if (number == SIGINT && stop_reason_ && now_ - stop_asked_at_ >= kSecondInterrupt) {
       outcome_ = {ExitStatus::failed, "interrupted again, so the last steps were not saved"};
-    } else if (!stream_ && !lineage_) {
+    } else {
+      stop(signal_name(number));
+    }
+  }
+
+  void stop(std::string reason) {
+    if (!stream_ && !lineage_) {
       outcome_ = {ExitStatus::requeue};
     } else if (!stop_reason_) {
-      stop_reason_ = signal_name(number);
+      stop_reason_ = std::move(reason);
       stop_asked_at_ = now_;
       send_stop();
     }
@@ -339,6 +349,14 @@ class Agent {
 };
 
 }  // namespace
+
+Signals listen_for_signals() {
+  // Under nohup, a hang-up means nothing.
+  struct sigaction hang_up {};
+  sigaction(SIGHUP, nullptr, &hang_up);
+  return Signals(
+      {SIGCHLD, SIGINT, SIGTERM, SIGUSR1, hang_up.sa_handler == SIG_IGN ? SIGTERM : SIGHUP});
+}
 
 Outcome run_agent(const AgentOptions& options) {
   try {

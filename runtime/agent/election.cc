@@ -3,7 +3,7 @@
 #include <thread>
 #include <utility>
 
-#include "base/units.h"
+#include "base/log.h"
 #include "runtime/coordinator/shell.h"
 
 namespace backstay::agent {
@@ -12,6 +12,7 @@ namespace {
 using coordinator::Office;
 
 constexpr Seconds kProbePatience{1};
+constexpr Seconds kQuietSearch{2};
 constexpr Seconds kShortestPause{0.005};
 constexpr Seconds kLongestPause{0.25};
 // One long gap between two looks may be a pause of the whole machine, holder and all.
@@ -34,12 +35,18 @@ Election::Election(const AgentOptions& options, ckpt::Store& store, ckpt::Secret
 Election::~Election() = default;
 
 std::optional<Endpoint> Election::find(const std::stop_token& stop) {
-  for (std::string problem = "none answers"; !stop.stop_requested();) {
+  for (std::string problem = options_.endpoint && !has_joined_
+                                 ? "node 0 is to start one at " + options_.endpoint->text()
+                                 : "the last one doesn't answer";
+       !stop.stop_requested();) {
     if (searching_since_) {
       const Seconds searched = now() - *searching_since_;
       if (searched > options_.spec.join_timeout) {
         throw Error("found no coordinator through {} within --join-timeout: {}",
                     store_.describe(""), problem);
+      }
+      if (searched > kQuietSearch && !std::exchange(said_searching_, true)) {
+        log_note(fmt::format("waiting for a coordinator in {}: {}", store_.describe(""), problem));
       }
       std::this_thread::sleep_for(std::clamp(searched / 10, kShortestPause, kLongestPause));
     }
@@ -60,6 +67,7 @@ std::optional<Endpoint> Election::find(const std::stop_token& stop) {
 void Election::note_joined() {
   has_joined_ = true;
   searching_since_.reset();
+  said_searching_ = false;
   watched_ = {};
 }
 
@@ -73,6 +81,11 @@ std::optional<Endpoint> Election::look() {
     return stand(lease);
   }
   if (!lease.holder || !lease.holder->reachable_from_here()) {
+    if (lease.holder && seen_renewed_) {
+      throw InputError(
+          "job {} is already running on another machine. Stop it, or use another --job-name",
+          options_.spec.name);
+    }
     return std::nullopt;
   }
   const Probe answer = probe(lease.holder->address, kProbePatience);
@@ -84,6 +97,7 @@ std::optional<Endpoint> Election::look() {
 
 bool Election::has_lapsed(const Office::Lease& lease) {
   if (lease.epoch != watched_.epoch || lease.renewal != watched_.renewal) {
+    seen_renewed_ = lease.epoch == watched_.epoch;
     watched_ = lease;
     watched_since_ = now();
     looks_ = 0;
@@ -113,8 +127,10 @@ std::optional<Endpoint> Election::where_to_listen() {
     return Endpoint{options_.address, 0};
   }
   const Endpoint& given = *options_.endpoint;
-  if (options_.node.value_or(Node(0)) == Node(0) && can_listen_on(given)) {
-    return Endpoint{options_.address, given.port};
+  // Node 0 needn't own the address, which may be that of a service or of a NAT.
+  const Endpoint own{options_.address, given.port};
+  if (options_.node ? options_.node == Node(0) && can_listen_on(own) : can_listen_on(given)) {
+    return own;
   }
   if (probe(given, kProbePatience) != Probe::listening) {
     stranger_since_.reset();

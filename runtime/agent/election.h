@@ -46,6 +46,8 @@ class Election {
   coordinator::Office::Lease watched_;
   Instant watched_since_;
   int looks_ = 0;
+  bool seen_renewed_ = false;
+  bool said_searching_ = false;
   std::optional<Instant> stranger_since_;
 };
 

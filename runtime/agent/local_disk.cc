@@ -17,6 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kNodePrefix = "node-";
+constexpr const char* kOwnerName = "owner";
 // The newest, and one to fall back to if that turns out damaged.
 constexpr int kCheckpointsKept = 2;
 
@@ -40,7 +41,8 @@ std::vector<fs::path> node_folders(const fs::path& dir) {
   return folders;
 }
 
-LocalDisk::LocalDisk(const fs::path& dir, std::optional<int> host, std::optional<Node> node)
+LocalDisk::LocalDisk(const fs::path& dir, std::optional<int> host, std::optional<Node> node,
+                     const std::string& owner)
     : folder_(claim(dir, host, node)), store_(folder_, ckpt::PosixStore::Access::direct) {
   const std::vector<ckpt::Entry> entries = ckpt::list_checkpoints(store_);
   for (const ckpt::Entry& entry : entries) {
@@ -49,6 +51,23 @@ LocalDisk::LocalDisk(const fs::path& dir, std::optional<int> host, std::optional
     }
   }
   heads_ = ckpt::heads_of(entries);
+  sign(owner);
+}
+
+// Two jobs can have one name and one local folder, and only their persistent folders differ.
+void LocalDisk::sign(const std::string& owner) {
+  const std::string signature = owner + "\n";
+  const std::string found = store_.contains("", kOwnerName) ? store_.get(kOwnerName, kMiB) : "";
+  if (found == signature) {
+    return;
+  }
+  if (!heads_.empty() && found.ends_with('\n')) {
+    throw InputError(
+        "{} has checkpoints of the job that is in {}. Use another --job-name or --local-ckpt-dir; "
+        "if this is that job, moved, remove {}",
+        folder_.native(), found.substr(0, found.size() - 1), store_.describe(kOwnerName));
+  }
+  store_.put(kOwnerName, bytes_of(signature));
 }
 
 fs::path LocalDisk::claim(const fs::path& dir, std::optional<int> host, std::optional<Node> node) {

@@ -25,7 +25,10 @@ class LocalDisk {
  public:
   // Takes the folder of `host` if that is given. Otherwise it takes the folder of `node`, else one
   // that an earlier agent left, else a new one, since a host needn't be the same node each time.
-  LocalDisk(const std::filesystem::path& dir, std::optional<int> host, std::optional<Node> node);
+  // `owner` is the job's persistent folder. Throws InputError if the folder has another's
+  // checkpoints.
+  LocalDisk(const std::filesystem::path& dir, std::optional<int> host, std::optional<Node> node,
+            const std::string& owner);
 
   ckpt::Store& store() { return store_; }
   std::vector<ckpt::ManifestHead> heads() const;
@@ -41,6 +44,7 @@ class LocalDisk {
  private:
   std::filesystem::path claim(const std::filesystem::path& dir, std::optional<int> host,
                               std::optional<Node> node);
+  void sign(const std::string& owner);
   bool try_lock(const std::filesystem::path& folder);
   std::optional<ckpt::ManifestHead> head_of(ckpt::CheckpointId id) const;
 

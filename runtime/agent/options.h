@@ -46,6 +46,8 @@ struct AgentOptions {
   // It was started because this node was lost, and nobody else could have seen that.
   std::optional<Node> replaces;
 
+  // When to save and stop.
+  std::optional<Instant> deadline;
   Replication replication;
   bool uses_gpus = false;
   std::optional<Seconds> step_timeout;
@@ -59,6 +61,8 @@ struct Outcome {
   ExitStatus status = ExitStatus::finished;
   // For the user, when it failed.
   std::string message;
+  // It left as a spare, so the job may be going on.
+  bool as_spare = false;
 };
 
 }  // namespace backstay::agent

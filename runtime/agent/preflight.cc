@@ -25,8 +25,8 @@ auto blaming(const char* flag, Check check) {
   }
 }
 
-std::vector<ckpt::ManifestHead> heads_in(const fs::path& folder, const AgentOptions& options) {
-  return ckpt::heads_of(ckpt::list_checkpoints(*ckpt::open_store(folder, options.storage_timeout)));
+std::vector<ckpt::Entry> entries_in(const fs::path& folder, const AgentOptions& options) {
+  return ckpt::list_checkpoints(*ckpt::open_store(folder, options.storage_timeout));
 }
 
 void check_writable(const fs::path& folder, const AgentOptions& options) {
@@ -46,18 +46,19 @@ void check_writable(const fs::path& folder, const AgentOptions& options) {
 std::optional<Step> preflight(const AgentOptions& options) {
   const bool inside_job_dir = options.persistent_dir.native().starts_with(options.job_dir.native());
   const char* persistent_flag = inside_job_dir ? "--log-dir" : "--persistent-ckpt-dir";
-  const auto stored =
-      blaming(persistent_flag, [&] { return heads_in(options.persistent_dir, options); });
+  const auto entries =
+      blaming(persistent_flag, [&] { return entries_in(options.persistent_dir, options); });
+  const auto stored = ckpt::heads_of(entries);
   if (!stored.empty()) {
     check_resumable(options.spec, stored.back(), options.persistent_dir);
   }
-  if (const auto step = finished_at(options.spec, stored)) {
+  if (const auto step = finished_at(options.spec, entries)) {
     return step;
   }
   if (!options.local_dir.empty()) {
     blaming("--local-ckpt-dir", [&] {
       for (const fs::path& folder : node_folders(options.local_dir)) {
-        const auto heads = heads_in(folder, options);
+        const auto heads = ckpt::heads_of(entries_in(folder, options));
         // Older ones are an earlier job's, off this job's line, and will be pruned.
         if (!heads.empty() &&
             (stored.empty() || heads.back().checkpoint > stored.back().checkpoint)) {

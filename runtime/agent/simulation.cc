@@ -19,16 +19,25 @@ constexpr int kTickMilliseconds = 50;
 constexpr Seconds kReplacementDelay{0.25};
 // By then the coordinator has given up on it.
 constexpr Seconds kFrozenLimit{6};
-constexpr Seconds kStragglerLimit{5};
+constexpr Seconds kStragglerLimit{10};
 constexpr std::size_t kLongestMessage = 64 * kKiB;
+
+// What an agent leaves for the simulation, in memory that they share.
+struct LastWord {
+  bool as_spare;
+  char message[kLongestMessage];
+};
 
 struct Host {
   int number;
-  // Shared with the agent, which leaves its last message there.
-  Mapping message;
+  Mapping last_word;
   Process agent;
   std::optional<Instant> down_since;
 };
+
+LastWord& last_word_in(const Mapping& memory) {
+  return *reinterpret_cast<LastWord*>(memory.bytes().data());
+}
 
 // Worst last. A spare that was told to leave says nothing about the job.
 int severity(ExitStatus status) {
@@ -38,7 +47,7 @@ int severity(ExitStatus status) {
 class Simulation {
  public:
   Simulation(const AgentOptions& options, bool replace)
-      : options_(options), replace_(replace), signals_({SIGCHLD, SIGINT, SIGTERM, SIGUSR1}) {}
+      : options_(options), replace_(replace), signals_(listen_for_signals()) {}
 
   Outcome run() {
     for (int number = 0; number < options_.spec.nodes + options_.spec.spares; ++number) {
@@ -51,6 +60,7 @@ class Simulation {
       while (const auto number = signals_.next()) {
         relay(*number);
       }
+      stopping_ = stopping_ || (options_.deadline && now() >= *options_.deadline);
       hosts_.remove_if([this](Host& host) { return is_done(host); });
       replace_lost();
     }
@@ -67,14 +77,15 @@ class Simulation {
     if (has_lost_any_ && options.spec.nodes == 1) {
       options.replaces = Node(0);
     }
-    Mapping message = Mapping::shared(create_shared_memory("backstay-message", kLongestMessage),
-                                      "an agent's message");
+    Mapping memory = Mapping::shared(create_shared_memory("backstay-last-word", sizeof(LastWord)),
+                                     "an agent's last word");
     Process agent = Process::fork([&] {
       const Outcome outcome = run_agent(options);
-      outcome.message.copy(reinterpret_cast<char*>(message.bytes().data()), kLongestMessage - 1);
+      last_word_in(memory).as_spare = outcome.as_spare;
+      outcome.message.copy(last_word_in(memory).message, kLongestMessage - 1);
       return static_cast<int>(outcome.status);
     });
-    hosts_.push_back({number, std::move(message), std::move(agent)});
+    hosts_.push_back({number, std::move(memory), std::move(agent)});
   }
 
   void relay(int number) {
@@ -98,8 +109,8 @@ class Simulation {
       return false;
     }
     if (end->signal == 0) {
-      conclude({static_cast<ExitStatus>(end->status),
-                reinterpret_cast<const char*>(host.message.bytes().data())});
+      const LastWord& word = last_word_in(host.last_word);
+      conclude({static_cast<ExitStatus>(end->status), word.message, word.as_spare});
     } else if (end->signal != SIGKILL) {
       conclude({ExitStatus::failed,
                 fmt::format("the agent of host {} {}", host.number, end->describe())});
@@ -111,7 +122,7 @@ class Simulation {
     if (!outcome_ || severity(outcome.status) > severity(outcome_->status)) {
       outcome_ = outcome;
     }
-    if (outcome.status != ExitStatus::requeue && !ended_at_) {
+    if (!outcome.as_spare && !ended_at_) {
       ended_at_ = now_;
     }
   }

@@ -12,7 +12,11 @@ std::unique_ptr<LocalDisk> claim_disk(const AgentOptions& options) {
   if (options.local_dir.empty()) {
     return nullptr;
   }
-  return std::make_unique<LocalDisk>(options.local_dir, options.simulated_host, options.node);
+  const std::filesystem::path& store = options.persistent_dir;
+  const bool is_url = store.native().find("://") != std::string::npos;
+  return std::make_unique<LocalDisk>(
+      options.local_dir, options.simulated_host, options.node,
+      is_url ? store : std::filesystem::weakly_canonical(absolute(store)));
 }
 
 void list(const ckpt::SlotSet& set, ckpt::CheckpointId id, proto::Tier tier, proto::Ready& ready) {

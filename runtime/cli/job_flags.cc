@@ -158,7 +158,7 @@ void resolve_faults(const JobFlags& flags, agent::AgentOptions& options) {
   spec.max_restarts = flags.max_restarts;
   spec.join_timeout = duration_of("--join-timeout", flags.join_timeout);
   if (flags.max_runtime) {
-    spec.max_runtime = duration_of("--max-runtime", *flags.max_runtime);
+    options.deadline = now() + duration_of("--max-runtime", *flags.max_runtime);
   }
   if (flags.step_timeout) {
     options.step_timeout = duration_of("--step-timeout", *flags.step_timeout);
@@ -195,6 +195,7 @@ void resolve_network(const JobFlags& flags, agent::AgentOptions& options) {
     // All of the job is this command, so it listens on loopback and no other command may join.
     options.address = "127.0.0.1";
     options.endpoint.reset();
+    options.node = flags.simulated_nodes ? std::nullopt : std::optional(Node(0));
     std::random_device random;
     options.spec.launch_id = fmt::format("{:08x}{:08x}", random(), random());
   } else {

@@ -30,7 +30,7 @@ struct WriteManifest {
   ckpt::ManifestHead head;
   std::vector<proto::ManifestBody> pieces;
 };
-// Remove the pieces of a persistent save that will never be committed.
+// Remove the pieces of a persistent save that will never be committed, then call on_discarded().
 struct Discard {
   ckpt::CheckpointId checkpoint;
 };

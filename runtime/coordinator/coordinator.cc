@@ -13,6 +13,7 @@ namespace {
 using report::FaultKind;
 
 constexpr Seconds kQuietWait{2};
+constexpr Seconds kGraceAtStart{1};
 
 proto::Command exit_command(ExitStatus status, const std::string& message) {
   proto::Command command;
@@ -36,11 +37,13 @@ std::string refusal(const JobSpec& spec, const proto::Join& join) {
 
 Coordinator::Coordinator(JobSpec spec, Inheritance inheritance, Instant now)
     : spec_(std::move(spec)),
-      roster_(spec_.nodes, spec_.spares),
+      // The nodes of a job that may still be running get as long as any silent node would.
+      roster_(spec_.nodes, spec_.spares,
+              inheritance.predecessor == Predecessor::vanished ? kSilenceLimit : kGraceAtStart),
       timeline_{spec_, roster_, now},
       memory_(ckpt::Tier::memory, timeline_, actions_),
       replicas_(ckpt::Tier::replica, timeline_, actions_),
-      disks_(timeline_, actions_, std::move(inheritance.stored), inheritance.has_committed),
+      disks_(timeline_, actions_, inheritance.stored, inheritance.has_committed),
       recovery_(timeline_, roster_, disks_, actions_),
       pacer_(spec_.interval(ckpt::Tier::memory)),
       injector_(spec_.injections, spec_.nodes, spec_.ranks_per_node,
@@ -48,8 +51,9 @@ Coordinator::Coordinator(JobSpec spec, Inheritance inheritance, Instant now)
       budget_(spec_.max_restarts),
       tally_(spec_.nodes),
       began_(now),
+      has_run_before_(inheritance.predecessor != Predecessor::none),
       last_generation_(inheritance.base) {
-  if (finished_at(spec_, disks_.stored())) {
+  if (finished_at(spec_, inheritance.stored)) {
     exit_ = exit_command(ExitStatus::finished, "");
   }
 }
@@ -92,6 +96,10 @@ Actions Coordinator::on_manifest(ManifestResult result, Instant now) {
   return decide(now, [&] { disks_.on_manifest(std::move(result)); });
 }
 
+Actions Coordinator::on_discarded(Instant now) {
+  return decide(now, [&] { disks_.on_discarded(); });
+}
+
 Actions Coordinator::on_tick(Instant now) {
   return decide(now, [&] {
     std::vector<AgentId> silent;
@@ -105,9 +113,6 @@ Actions Coordinator::on_tick(Instant now) {
       lose(id, "was silent for " + format_duration(kSilenceLimit), kSilenceLimit);
     }
     fill_seats();
-    if (spec_.max_runtime && now - began_ >= *spec_.max_runtime) {
-      stop("--max-runtime is reached");
-    }
     if (timeline_.training && !stopping_) {
       inject(injector_.due_at(now));
     }
@@ -121,7 +126,8 @@ void Coordinator::advance() {
   }
   if (const auto closed = disks_.closed()) {
     conclude_at(closed->step);
-  } else if (stopping_ && budget_.highest() == Step(0) && !disks_.has_committed()) {
+  } else if (stopping_ && budget_.highest() == Step(0) && !disks_.has_committed() &&
+             !roster_.expects_more(timeline_.now)) {
     conclude_at(Step(0));
   } else if (timeline_.training) {
     memory_.advance(time_between(faults_));
@@ -144,7 +150,7 @@ void Coordinator::admit(AgentId agent, const proto::Join& join) {
     budget_.reached(Step(join.highest_step()));
     timeline_.newest = budget_.highest();
   }
-  if (taking_over && join.has_lost_node() && reported_lost_.emplace(join.lost_node()).second) {
+  if (taking_over && join.has_lost_node() && roster_.note_lost(Node(join.lost_node()))) {
     on_fault({FaultKind::node_lost, "went, and the coordinator with it", Node(join.lost_node())},
              Seconds(join.seconds_since_loss()));
   }
@@ -300,7 +306,7 @@ void Coordinator::on_fault(const report::Fault& fault, Seconds unseen) {
 
 void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   const Step step = outcome.checkpoint ? outcome.checkpoint->step : Step(0);
-  if (fault_at_ || outcome.checkpoint) {
+  if (fault_at_ || outcome.checkpoint || has_run_before_) {
     actions_.emplace_back(report::Restored{
         step, outcome.sources, fault_at_ ? std::optional(timeline_.now - *fault_at_) : std::nullopt,
         std::max<std::int64_t>(0, timeline_.newest - step)});
@@ -382,7 +388,7 @@ void Coordinator::wait_for_nodes() {
   if (waited >= spec_.join_timeout) {
     stop(fmt::format("{} didn't join within --join-timeout", format_count(missing, "node")));
   }
-  if (stopping_ && recovery_.all_seated_are_ready()) {
+  if (stopping_ && !roster_.expects_more(timeline_.now) && recovery_.all_seated_are_ready()) {
     if (const auto salvage = recovery_.plan_salvage()) {
       disks_.salvage(salvage->first, salvage->second);
     } else {

@@ -21,14 +21,18 @@ namespace backstay::coordinator {
 // An agent or a coordinator that says nothing for this long is taken for lost.
 constexpr Seconds kSilenceLimit{5};
 
+// How the coordinator before this one ended.
+enum class Predecessor { none, concluded, vanished };
+
 // What a coordinator knows as it takes office. The rest it learns from the agents.
 struct Inheritance {
   // Its generations are numbered above this.
   Generation base;
   // The persistent tier's checkpoints, oldest first.
-  std::vector<ckpt::ManifestHead> stored;
+  std::vector<ckpt::Entry> stored;
   bool has_committed = false;
   std::set<std::string> injected;
+  Predecessor predecessor = Predecessor::none;
 };
 
 // All of a job's decisions, as a pure state machine: reports and time go in, actions come out.
@@ -40,6 +44,7 @@ class Coordinator {
   Actions on_report(AgentId agent, const proto::Report& report, Instant now);
   Actions on_disconnect(AgentId agent, Instant now);
   Actions on_manifest(ManifestResult result, Instant now);
+  Actions on_discarded(Instant now);
   // Call several times a second.
   Actions on_tick(Instant now);
 
@@ -80,13 +85,13 @@ class Coordinator {
   GenerationTally tally_;
 
   Instant began_;
+  bool has_run_before_;
   int faults_ = 0;
   int node_losses_ = 0;
   Generation last_generation_;
   Step kept_;
   // When the fault that is being recovered from struck.
   std::optional<Instant> fault_at_;
-  std::set<Node> reported_lost_;
   std::optional<Instant> vacant_since_;
   bool said_waiting_ = false;
   bool stopping_ = false;

@@ -16,7 +16,7 @@ constexpr int kClosingTries = 4;
 }  // namespace
 
 DiskSaves::DiskSaves(const Timeline& timeline, Actions& actions,
-                     std::vector<ckpt::ManifestHead> stored, bool has_committed)
+                     const std::vector<ckpt::Entry>& stored, bool has_committed)
     : timeline_(timeline),
       actions_(actions),
       hold_(proto::DISK_LANE, timeline.roster, actions),
@@ -24,8 +24,14 @@ DiskSaves::DiskSaves(const Timeline& timeline, Actions& actions,
       upload_cadence_(Tier::persistent, timeline.spec.interval(Tier::persistent)),
       local_(Tier::local, timeline.roster, actions),
       upload_(Tier::persistent, timeline.roster, actions),
-      stored_(std::move(stored)),
-      has_committed_(has_committed || !stored_.empty()) {}
+      stored_(ckpt::heads_of(stored)),
+      has_committed_(has_committed || !stored_.empty()) {
+  for (const ckpt::Entry& entry : stored) {
+    if (entry.lacks_pieces) {
+      lacking_.insert(entry.id);
+    }
+  }
+}
 
 void DiskSaves::resume() {
   const ckpt::Lineage& line = timeline_.lineage;
@@ -66,13 +72,13 @@ void DiskSaves::advance() {
 std::optional<Step> DiskSaves::next_step() const {
   const Step earliest = timeline_.earliest_hold(hold_);
   if (closing_) {
-    return upload_.busy() ? std::nullopt : std::optional(last_ ? last_->step : earliest);
+    return can_upload() ? std::optional(last_ ? last_->step : earliest) : std::nullopt;
   }
   const auto local = local_cadence_.next(earliest, timeline_.now);
   // A busy upload may be done by the time that a numbered step comes.
   const bool numbered = timeline_.spec.interval(Tier::persistent).kind == Interval::Kind::steps;
   const auto upload =
-      upload_.busy() && !numbered ? std::nullopt : upload_cadence_.next(earliest, timeline_.now);
+      !can_upload() && !numbered ? std::nullopt : upload_cadence_.next(earliest, timeline_.now);
   return local && upload ? std::min(local, upload) : std::max(local, upload);
 }
 
@@ -91,7 +97,7 @@ void DiskSaves::on_held(Node node, const proto::Held& held) {
 
 void DiskSaves::start_copies(CheckpointId id) {
   const Instant now = timeline_.now;
-  if (closing_ && !last_ && !upload_.busy()) {
+  if (closing_ && !last_ && can_upload()) {
     last_ = id;
     Send halt{timeline_.roster.seated()};
     halt.command.mutable_halt();
@@ -99,7 +105,7 @@ void DiskSaves::start_copies(CheckpointId id) {
   }
   const bool is_last = id == last_;
   const bool upload =
-      !upload_.busy() && !is_stored(id) && (is_last || upload_cadence_.wants(id.step, now));
+      can_upload() && !is_stored(id) && (is_last || upload_cadence_.wants(id.step, now));
   const bool local =
       timeline_.spec.interval(Tier::local).on() && (upload || local_cadence_.wants(id.step, now));
   upload_cadence_.passed(id.step);
@@ -169,6 +175,7 @@ void DiskSaves::on_manifest(ManifestResult result) {
   }
   if (result.error.empty()) {
     stored_ = std::move(result.stored);
+    lacking_.erase(upload_.head().checkpoint);
     record_commit(Tier::persistent, upload_cadence_, upload_);
     upload_.end();
   } else {
@@ -196,8 +203,9 @@ void DiskSaves::fail_upload(const std::string& error) {
 void DiskSaves::abandon_upload() {
   const CheckpointId id = upload_.head().checkpoint;
   upload_.cancel();
-  // The closing save is tried again under the same name, so nothing may be removing it then.
+  // The closing save is tried again, over its own leftovers.
   if (id != last_) {
+    discarding_ = true;
     actions_.emplace_back(Discard{id});
   }
 }
@@ -224,7 +232,7 @@ void DiskSaves::close(std::optional<CheckpointId> id) {
 }
 
 void DiskSaves::salvage(const ckpt::ManifestHead& head, const Assignment& assignment) {
-  if (upload_.busy()) {
+  if (!can_upload()) {
     return;
   }
   close(std::nullopt);
@@ -254,7 +262,8 @@ void DiskSaves::list_into(Inventory& inventory) const {
 }
 
 bool DiskSaves::is_stored(CheckpointId id) const {
-  return std::ranges::count(stored_, id, &ckpt::ManifestHead::checkpoint) > 0;
+  return std::ranges::count(stored_, id, &ckpt::ManifestHead::checkpoint) > 0 &&
+         !lacking_.contains(id);
 }
 
 }  // namespace backstay::coordinator

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "ckpt/catalog.h"
 #include "runtime/coordinator/cadence.h"
 #include "runtime/coordinator/inventory.h"
 #include "runtime/coordinator/rounds.h"
@@ -15,7 +17,7 @@ namespace backstay::coordinator {
 // upload reads from it, so that slow storage holds no slot. Saves go on across recoveries. Pure.
 class DiskSaves {
  public:
-  DiskSaves(const Timeline& timeline, Actions& actions, std::vector<ckpt::ManifestHead> stored,
+  DiskSaves(const Timeline& timeline, Actions& actions, const std::vector<ckpt::Entry>& stored,
             bool has_committed);
 
   // Call before ranks resume.
@@ -27,6 +29,7 @@ class DiskSaves {
   void on_held(Node node, const proto::Held& held);
   void on_copied(Node node, const proto::Copied& copied);
   void on_manifest(ManifestResult result);
+  void on_discarded() { discarding_ = false; }
 
   // Ends periodic saves with one to the persistent tier: of `id`, or of the first step that can be
   // held.
@@ -41,7 +44,6 @@ class DiskSaves {
 
   // Whether the job has ever committed to disk.
   bool has_committed() const { return has_committed_; }
-  const std::vector<ckpt::ManifestHead>& stored() const { return stored_; }
   void list_into(Inventory& inventory) const;
 
  private:
@@ -53,6 +55,7 @@ class DiskSaves {
   void abandon_upload();
   void record_commit(ckpt::Tier tier, Cadence& cadence, const CopyRound& copy);
   void release_if_unused();
+  bool can_upload() const { return !upload_.busy() && !discarding_; }
   bool is_stored(ckpt::CheckpointId id) const;
 
   const Timeline& timeline_;
@@ -62,10 +65,14 @@ class DiskSaves {
   Cadence upload_cadence_;
   CopyRound local_;
   CopyRound upload_;
+  // A new upload could be of the very checkpoint that is being removed.
+  bool discarding_ = false;
   bool upload_follows_local_ = false;
   bool upload_reads_memory_ = false;
 
   std::vector<ckpt::ManifestHead> stored_;
+  // Those of them that were found with files missing.
+  std::set<ckpt::CheckpointId> lacking_;
   bool has_committed_;
 
   bool closing_ = false;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace backstay::coordinator {
@@ -58,12 +60,13 @@ void check_resumable(const JobSpec& spec, const ckpt::ManifestHead& head,
   }
 }
 
-std::optional<Step> finished_at(const JobSpec& spec,
-                                const std::vector<ckpt::ManifestHead>& stored) {
-  if (stored.empty() || stored.back().checkpoint.step < spec.last_step) {
+std::optional<Step> finished_at(const JobSpec& spec, const std::vector<ckpt::Entry>& stored) {
+  const auto newest = std::find_if(stored.rbegin(), stored.rend(),
+                                   [](const ckpt::Entry& entry) { return entry.head.has_value(); });
+  if (newest == stored.rend() || newest->lacks_pieces || newest->id.step < spec.last_step) {
     return std::nullopt;
   }
-  return stored.back().checkpoint.step;
+  return newest->id.step;
 }
 
 }  // namespace backstay::coordinator

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ckpt/manifest.h"
+#include "ckpt/catalog.h"
 #include "ckpt/tier.h"
 #include "runtime/coordinator/injection.h"
 #include "runtime/coordinator/interval.h"
@@ -33,7 +33,6 @@ struct JobSpec {
   std::int64_t keep_every = 0;
 
   int max_restarts = 5;
-  std::optional<Seconds> max_runtime;
   Seconds join_timeout{600};
   std::vector<Injection> injections;
 
@@ -59,6 +58,6 @@ void check_resumable(const JobSpec& spec, const ckpt::ManifestHead& head, const 
 
 // The step at which the job finished, if the persistent tier's checkpoints (oldest first) show that
 // it has.
-std::optional<Step> finished_at(const JobSpec& spec, const std::vector<ckpt::ManifestHead>& stored);
+std::optional<Step> finished_at(const JobSpec& spec, const std::vector<ckpt::Entry>& stored);
 
 }  // namespace backstay::coordinator

@@ -82,7 +82,8 @@ std::optional<Epoch> Office::take(const Lease& seen, const Endpoint& address) {
   // that local disks still have.
   const Generation by_clock(static_cast<std::int64_t>(unix_seconds() * kGenerationsPerEpoch));
   const Generation after_last = seen.holder ? seen.holder->base + kGenerationsPerEpoch : by_clock;
-  const Epoch epoch{seen.epoch + 1, std::max(by_clock, after_last), address, this_machine()};
+  const Epoch epoch{seen.epoch + 1, std::max(by_clock, after_last), address, this_machine(),
+                    !seen.vacant()};
   const std::string record =
       fmt::format("{} {} {} {}\n", epoch.base, address.host, address.port, epoch.machine);
   if (!store_.create_exclusively(epoch_key(epoch.number), bytes_of(record)) || !is_held_by(epoch)) {

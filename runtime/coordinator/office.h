@@ -25,6 +25,8 @@ struct Epoch {
   Endpoint address;
   // Which machine's loopback a loopback address means.
   std::string machine;
+  // Known only to its holder: the epoch before it ended with no resignation.
+  bool seized = false;
 
   bool reachable_from_here() const;
 };

@@ -4,14 +4,10 @@
 #include <utility>
 
 namespace backstay::coordinator {
-namespace {
-
-constexpr Seconds kGraceForLatecomers{1};
-
-}  // namespace
 
 void Roster::add(AgentId id, proto::Join join, Instant now) {
   members_.emplace(id, Member{id, std::move(join), now});
+  last_arrival_ = now;
 }
 
 std::optional<Node> Roster::remove(AgentId id) {
@@ -19,6 +15,7 @@ std::optional<Node> Roster::remove(AgentId id) {
   const std::optional<Node> node = entry ? entry.mapped().node : std::nullopt;
   if (node) {
     seats_[node->value] = nullptr;
+    note_lost(*node);
   }
   return node;
 }
@@ -54,7 +51,7 @@ std::vector<Member*> Roster::seat(Instant now) {
   std::vector<Member*> seated;
   seat_claimants(true, seated);
   seat_claimants(false, seated);
-  settled_ = settled_ || has_settled(now);
+  settled_ = settled_ || (members_.size() >= seats_.size() && !expects_more(now));
   auto vacant = std::ranges::find(seats_, nullptr);
   for (auto& [id, member] : members_) {
     if (settled_ && !member.node && vacant != seats_.end()) {
@@ -79,16 +76,17 @@ void Roster::seat_claimants(bool veterans, std::vector<Member*>& seated) {
   }
 }
 
-bool Roster::has_settled(Instant now) {
-  if (members_.size() < seats_.size()) {
+bool Roster::expects_more(Instant now) const {
+  if (settled_ || now - last_arrival_ >= grace_) {
     return false;
   }
-  enough_since_ = enough_since_.value_or(now);
-  const bool all_here = members_.size() >= seats_.size() + spares_;
-  // After a failover, one node is expected to be missing: the old coordinator's.
-  return (has_veteran() ? vacancies() <= 1
-                        : all_here && (vacancies() == 0 || seats_.size() == 1)) ||
-         now - *enough_since_ >= kGraceForLatecomers;
+  for (Node node; node.value < std::ssize(seats_); node = node + 1) {
+    if (at(node) == nullptr && !lost_.contains(node)) {
+      return true;
+    }
+  }
+  // When a whole job starts again, a spare's disk may have what it wrote while it was a node.
+  return !has_veteran() && members_.size() < seats_.size() + spares_;
 }
 
 }  // namespace backstay::coordinator

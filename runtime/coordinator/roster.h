@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "base/clock.h"
@@ -27,11 +28,14 @@ struct Member {
 // The agents that have joined, and which node each one is. Pure.
 class Roster {
  public:
-  Roster(int nodes, int spares) : seats_(nodes), spares_(spares) {}
+  // `grace` is how long after the last arrival others may still be on their way.
+  Roster(int nodes, int spares, Seconds grace) : seats_(nodes), spares_(spares), grace_(grace) {}
 
   void add(AgentId id, proto::Join join, Instant now);
   // Returns the node that it was.
   std::optional<Node> remove(AgentId id);
+  // Nobody will come back as this node. Returns false if that was known.
+  bool note_lost(Node node) { return lost_.insert(node).second; }
 
   Member* find(AgentId id);
   const Member* at(Node node) const;
@@ -45,17 +49,20 @@ class Roster {
   // was, else to an agent that asks for it, else, once the roster is settled, to any.
   std::vector<Member*> seat(Instant now);
 
-  // False while agents with a better claim to a node, or with pieces on disk, may be on their way.
+  // Whether agents with a claim to a node, or with pieces on disk, may still be on their way.
+  bool expects_more(Instant now) const;
+  // True from when there were enough agents, and no more were expected.
   bool settled() const { return settled_; }
 
  private:
   void seat_claimants(bool veterans, std::vector<Member*>& seated);
-  bool has_settled(Instant now);
 
   std::map<AgentId, Member> members_;
   std::vector<Member*> seats_;
   int spares_;
-  std::optional<Instant> enough_since_;
+  Seconds grace_;
+  Instant last_arrival_;
+  std::set<Node> lost_;
   bool settled_ = false;
 };
 

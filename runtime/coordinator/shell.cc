@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "ckpt/atlas.h"
+#include "ckpt/names.h"
 #include "ckpt/wire.h"
 
 namespace backstay::coordinator {
@@ -15,6 +16,16 @@ constexpr Seconds kTick{0.1};
 constexpr Seconds kFarewell{2};
 // Past this, a stalled log loses its step and commit events rather than grow without bound.
 constexpr std::size_t kLongestBacklog = 100'000;
+
+// A writer that was called off, or a user, may have got at a file since its node reported it.
+void check_files(ckpt::Store& store, ckpt::CheckpointId id, const proto::ManifestBody& body) {
+  for (const proto::Piece& piece : body.pieces()) {
+    const std::string key = ckpt::piece_key(id, Rank(piece.rank()));
+    if (store.open(key)->size() != piece.stored_bytes()) {
+      throw Error("{} was changed before it could be committed", store.describe(key));
+    }
+  }
+}
 
 }  // namespace
 
@@ -37,7 +48,10 @@ Shell::~Shell() {
   thread_.join();
   lease_.request_stop();
   lease_.join();
-  in_store([this] { office_.resign(epoch_); });
+  // Otherwise the job may live on, and a successor must wait for its nodes.
+  if (closed_) {
+    in_store([this] { office_.resign(epoch_); });
+  }
 }
 
 Inheritance Shell::inherit() {
@@ -47,7 +61,9 @@ Inheritance Shell::inherit() {
       record(report::Warning{entry.damage});
     }
   }
-  return {epoch_.base, ckpt::heads_of(entries), office_.has_committed(), office_.injected()};
+  const auto in_order = epoch_.number > 1 ? Predecessor::concluded : Predecessor::none;
+  return {epoch_.base, entries, office_.has_committed(), office_.injected(),
+          epoch_.seized ? Predecessor::vanished : in_order};
 }
 
 void Shell::run(const std::stop_token& stop) {
@@ -59,10 +75,10 @@ void Shell::run(const std::stop_token& stop) {
                     : coordinator_.on_disconnect(received->agent, clock_.read()));
     }
     std::unique_lock lock(mutex_);
-    std::vector<ManifestResult> results = std::exchange(results_, {});
+    const auto answers = std::exchange(answers_, {});
     lock.unlock();
-    for (ManifestResult& result : results) {
-      carry_out(coordinator_.on_manifest(std::move(result), clock_.read()));
+    for (const auto& input : answers) {
+      carry_out(input());
     }
     if (now() >= next_tick) {
       next_tick = now() + kTick;
@@ -88,14 +104,15 @@ void Shell::carry_out(Actions actions) {
       [this](report::Event& event) { record(std::move(event)); },
       [this](WriteManifest& order) {
         store_work_.post([this, order = std::move(order)] {
-          ManifestResult result = commit(order);
-          const std::scoped_lock lock(mutex_);
-          results_.push_back(std::move(result));
-          streams_->wake();
+          answer([this, result = commit(order)] {
+            return coordinator_.on_manifest(result, clock_.read());
+          });
         });
       },
       [this](const Discard& order) {
         in_store([this, order] { ckpt::remove_checkpoint(store_, order.checkpoint); });
+        store_work_.post(
+            [this] { answer([this] { return coordinator_.on_discarded(clock_.read()); }); });
       },
       [this](MarkCommitted) { in_store([this] { office_.mark_committed(); }); },
       [this](const MarkInjected& order) {
@@ -120,6 +137,12 @@ void Shell::record(report::Event event) {
     log_.append(event, time);
     terminal_.show(event, time);
   });
+}
+
+void Shell::answer(std::function<Actions()> input) {
+  const std::scoped_lock lock(mutex_);
+  answers_.push_back(std::move(input));
+  streams_->wake();
 }
 
 // A deposed coordinator changes nothing.
@@ -148,6 +171,7 @@ ManifestResult Shell::commit(const WriteManifest& order) {
       for (const ckpt::PieceRecord& piece : ckpt::from_proto(body)) {
         pieces.add(piece);
       }
+      check_files(store_, order.head.checkpoint, body);
     }
     check_office();
     result.stored = {ckpt::write_manifest(store_, order.head, std::move(pieces))};

@@ -41,6 +41,7 @@ class Shell {
   void run(const std::stop_token& stop);
   void carry_out(Actions actions);
   void record(report::Event event);
+  void answer(std::function<Actions()> input);
   void in_store(std::function<void()> task);
   ManifestResult commit(const WriteManifest& order);
   void keep_lease(const std::stop_token& stop);
@@ -56,7 +57,8 @@ class Shell {
   std::atomic<bool> deposed_ = false;
   bool closed_ = false;
   std::mutex mutex_;
-  std::vector<ManifestResult> results_;
+  // Answers from the store's thread, to be given to the coordinator on its own.
+  std::vector<std::function<Actions()>> answers_;
 
   Worker recorder_;
   Worker store_work_;

@@ -46,6 +46,15 @@ def test_a_checkpoint_of_another_model(job, only_local):
     assert fingerprint(job.folder) == before
 
 
+def test_another_jobs_local_folder(job):
+    job.run("--local-ckpt-dir=local", steps=5)
+    before = fingerprint(job.folder)
+
+    output = job.run("--local-ckpt-dir=local", "--persistent-ckpt-dir=other", status=2)
+    assert f"has checkpoints of the job that is in {job.persistent}" in output
+    assert fingerprint(job.folder) == before
+
+
 def test_a_defaulted_name_resumes_only_its_own_command(tmp_path):
     assert backstay("train", *MODEL, "--max_steps", 5, cwd=tmp_path).returncode == 0
 

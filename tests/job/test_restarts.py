@@ -1,5 +1,6 @@
 """Every process goes, and the same command resumes from a disk."""
 
+import os
 import shutil
 import signal
 
@@ -104,7 +105,7 @@ def test_it_never_starts_over_after_losing_its_only_disks(job):
     assert "no checkpoint is usable" in job.run(*WITH_DISKS, steps=ENDLESS, status=1)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP])
 @pytest.mark.parametrize("nodes", ["--simulate-nodes=3", "--nproc-per-node=3"])
 def test_a_signal_saves_one_step_and_asks_for_a_requeue(job, undisturbed, nodes, number):
     process = job.start(nodes, steps=ENDLESS)
@@ -161,3 +162,35 @@ def test_nodes_with_different_newest_steps_and_swapped_disks_agree_on_one_step(j
 
     assert job.restores()[-1] == (20, ["local"])
     assert job.digest() == undisturbed(3)
+
+
+def test_a_job_that_never_saved_says_that_it_starts_again(job):
+    job.start(steps=ENDLESS)
+    job.wait_for("step")
+    job.kill_everything()
+
+    assert "starting again from step 0" in job.run(steps=5)
+    assert job.restores() == [(0, [])]
+
+
+def test_a_finished_job_whose_files_are_missing_is_saved_again_or_fails(job, undisturbed):
+    job.run("--local-ckpt-dir=local")
+    (job.checkpoint(STEPS) / "rank-00000.piece").unlink()
+    assert "no checkpoint is usable" in job.run(status=1)
+
+    job.run("--local-ckpt-dir=local")
+    assert job.restores() == [(STEPS, ["local"])]
+    assert job.digest() == undisturbed(1)
+
+
+def test_max_runtime_holds_across_the_loss_of_every_node_in_turn(job):
+    process = job.start("--simulate-nodes=2", "--max-runtime=8", steps=ENDLESS)
+    job.wait_for("committed", tier="replica")
+    os.kill(job.pid_of(node=0), signal.SIGKILL)
+    restored = job.wait_for("restored")
+    job.wait_for("committed", len(job.committed("replica", restored["time"])) + 1, tier="replica")
+    os.kill(job.pid_of(node=1), signal.SIGKILL)
+    job.finish(process, status=75)
+
+    assert job.events("stopping")[0]["time"] < restored["time"] + 8
+    assert len(job.events("stopped")) == 1

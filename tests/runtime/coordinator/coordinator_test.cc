@@ -99,6 +99,57 @@ TEST(Coordinator, AnUploadOfAnAbandonedStepIsNeverCommitted) {
   EXPECT_THAT(job->committed(Tier::persistent), IsEmpty());
 }
 
+void ask_to_stop(ModelJob& job, AgentId agent) {
+  proto::Report report;
+  report.mutable_stop();
+  job.report(agent, report);
+}
+
+TEST(Coordinator, NoUploadStartsWhileAnAbandonedOneIsBeingRemoved) {
+  const auto job = start("10", "-1", "10");
+  job->stall(Tier::persistent);
+  job->train(12);
+  job->disconnect(kSecond);
+  job->release();
+  ask_to_stop(*job, kFirst);
+  job->wait(Seconds(1));
+  EXPECT_FALSE(job->exit);
+
+  job->finish_discard();
+  job->wait(Seconds(1));
+  EXPECT_THAT(job->committed(Tier::persistent), ElementsAre(10));
+  EXPECT_EQ(job->exit.value().status(), static_cast<int>(ExitStatus::requeue));
+}
+
+// A coordinator that has taken over a job of three nodes at step 20.
+class Failover : public testing::Test {
+ protected:
+  static constexpr ckpt::CheckpointId kNewest{Generation(50), Step(20)};
+
+  ModelJob job_{{.nodes = 3, .replicas = 1, .last_step = Step(1000)},
+                {.base = Generation(100), .predecessor = Predecessor::vanished}};
+};
+
+TEST_F(Failover, SparesDoNotTakeTheSeatOfASurvivorThatIsLate) {
+  job_.rejoin(Node(1), kNewest, Node(0));
+  job_.join(std::nullopt);
+  job_.join(std::nullopt);
+  job_.wait(Seconds(4));
+  const AgentId late = job_.rejoin(Node(2), kNewest, Node(0));
+
+  EXPECT_EQ(job_.agents[late].node, Node(2));
+  EXPECT_THAT(restored_steps(job_), ElementsAre(20));
+}
+
+TEST_F(Failover, AStopWaitsForASurvivorThatIsLate) {
+  ask_to_stop(job_, job_.rejoin(Node(1), kNewest, Node(0)));
+  job_.wait(Seconds(4));
+  job_.rejoin(Node(2), kNewest, Node(0));
+  job_.wait(Seconds(0.25));
+
+  EXPECT_EQ(job_.events<report::Stopped>().at(0).step, Step(20));
+}
+
 TEST(Coordinator, AutomaticReplicasTakeOnePercentOfTheTime) {
   const auto job = start("auto", "-1", "-1");
   for (int second = 0; second < 12; ++second) {

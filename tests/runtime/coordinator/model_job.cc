@@ -10,16 +10,33 @@ ModelJob::ModelJob(JobSpec spec, Inheritance inheritance)
     : spec_(std::move(spec)), coordinator_(spec_, std::move(inheritance), now_) {}
 
 AgentId ModelJob::join(std::optional<Node> node) {
-  last_agent_ = last_agent_ + 1;
-  agents[last_agent_];
-  proto::Report join;
-  const auto terms = terms_of(spec_);
-  join.mutable_join()->mutable_terms()->insert(terms.begin(), terms.end());
-  join.mutable_join()->set_address(fmt::format("host-{}:1", last_agent_));
+  proto::Join join;
   if (node) {
-    join.mutable_join()->set_node(node->value);
+    join.set_node(node->value);
   }
-  report(last_agent_, join);
+  return admit(join, {});
+}
+
+AgentId ModelJob::rejoin(Node node, ckpt::CheckpointId newest, std::optional<Node> lost) {
+  proto::Join join;
+  join.set_node(node.value);
+  join.mutable_lineage()->set_generation(newest.generation.value);
+  join.set_highest_step(newest.step.value);
+  if (lost) {
+    join.set_lost_node(lost->value);
+  }
+  return admit(join, {.own = {newest}, .replicas = {newest}});
+}
+
+AgentId ModelJob::admit(proto::Join join, Agent agent) {
+  last_agent_ = last_agent_ + 1;
+  agents[last_agent_] = std::move(agent);
+  const auto terms = terms_of(spec_);
+  join.mutable_terms()->insert(terms.begin(), terms.end());
+  join.set_address(fmt::format("host-{}:1", last_agent_));
+  proto::Report joining;
+  *joining.mutable_join() = std::move(join);
+  report(last_agent_, joining);
   return last_agent_;
 }
 

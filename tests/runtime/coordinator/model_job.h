@@ -26,6 +26,8 @@ class ModelJob {
   explicit ModelJob(JobSpec spec, Inheritance inheritance = {Generation(100)});
 
   AgentId join(std::optional<Node> node);
+  // An agent that has trained to `newest` under an earlier coordinator, which went with `lost`.
+  AgentId rejoin(Node node, ckpt::CheckpointId newest, std::optional<Node> lost);
   void report(AgentId agent, const proto::Report& report);
   void disconnect(AgentId agent);
   void kill_rank(AgentId agent);
@@ -35,6 +37,8 @@ class ModelJob {
   // Copies to this tier get no answer until it is released.
   void stall(ckpt::Tier tier) { stalled_tier_ = static_cast<proto::Tier>(tier); }
   void release();
+  // Answers the Discard that was asked for last.
+  void finish_discard() { carry_out(coordinator_.on_discarded(now_)); }
 
   template <class Kind>
   std::vector<Kind> events() const {
@@ -54,6 +58,7 @@ class ModelJob {
   std::optional<proto::Exit> exit;
 
  private:
+  AgentId admit(proto::Join join, Agent agent);
   void carry_out(Actions actions);
   void obey(AgentId id, const proto::Command& command);
   proto::Ready take_stock(const Agent& agent) const;

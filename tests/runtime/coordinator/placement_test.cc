@@ -107,7 +107,7 @@ TEST(Placement, RefusesPiecesWithAGap) {
 }
 
 TEST(HoldRound, RefusesAStepAtWhichRanksThatShouldBeAlikeDiffer) {
-  Roster roster(2, 0);
+  Roster roster(2, 0, {});
   for (const int node : {0, 1}) {
     proto::Join join;
     join.set_node(node);
