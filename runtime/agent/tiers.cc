@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "ckpt/open_store.h"
 #include "ckpt/wire.h"
 
 namespace backstay::agent {
@@ -13,10 +14,9 @@ std::unique_ptr<LocalDisk> claim_disk(const AgentOptions& options) {
     return nullptr;
   }
   const std::filesystem::path& store = options.persistent_dir;
-  const bool is_url = store.native().find("://") != std::string::npos;
   return std::make_unique<LocalDisk>(
       options.local_dir, options.simulated_host, options.node,
-      is_url ? store : std::filesystem::weakly_canonical(absolute(store)));
+      ckpt::is_url(store) ? store : std::filesystem::weakly_canonical(absolute(store)));
 }
 
 void list(const ckpt::SlotSet& set, ckpt::CheckpointId id, proto::Tier tier, proto::Ready& ready) {
