@@ -21,7 +21,11 @@ class GuardedPeers : public Peers {
         client_(client) {
     client.on_interrupt([this] { abort(); });
   }
-  ~GuardedPeers() { client_.on_interrupt(nullptr); }
+  ~GuardedPeers() {
+    client_.on_interrupt(nullptr);
+    // All at once: on a GPU, ending one communicator waits for the kernels of the others.
+    abort();
+  }
 
  private:
   rank::Client& client_;

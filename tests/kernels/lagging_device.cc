@@ -171,7 +171,9 @@ class LaggingStream final : public Stream {
 class LaggingCommunicator final : public Communicator {
  public:
   LaggingCommunicator(Hardware& hardware, const Membership& membership)
-      : hardware_(hardware), gloo_(hardware.cpu->create_communicator(membership)) {}
+      : hardware_(hardware),
+        rank_(membership.rank),
+        gloo_(hardware.cpu->create_communicator(membership)) {}
   ~LaggingCommunicator() override {
     gloo_->abort();
     if (last_.valid()) {
@@ -182,6 +184,11 @@ class LaggingCommunicator final : public Communicator {
   void connect(const Exchange& exchange) override { gloo_->connect(exchange); }
   void reduce_scatter(Stream& stream, float* shards, std::int64_t size, Window window) override {
     post(stream, [=, this] { gloo_->reduce_scatter(*hardware_.cpu_stream, shards, size, window); });
+    // As in NCCL, a reduction that was aborted leaves anything.
+    if (aborted_) {
+      const Window own = window.in_shard(rank_.value, size);
+      stream.run(FillNormal{{shards + own.begin}, own.size()});
+    }
   }
   void all_gather(Stream& stream, void* shards, std::size_t size, Window window) override {
     post(stream, [=, this] { gloo_->all_gather(*hardware_.cpu_stream, shards, size, window); });
@@ -189,8 +196,14 @@ class LaggingCommunicator final : public Communicator {
   void synchronize(Stream& stream) override {
     stream.synchronize();
     failure_.rethrow();
+    if (aborted_) {
+      throw Disconnected("the collectives were aborted");
+    }
   }
-  void abort() override { gloo_->abort(); }
+  void abort() override {
+    aborted_ = true;
+    gloo_->abort();
+  }
 
  private:
   // As in NCCL, a communicator's collectives run one after another, whatever their streams.
@@ -206,7 +219,9 @@ class LaggingCommunicator final : public Communicator {
   }
 
   Hardware& hardware_;
+  const Rank rank_;
   const std::unique_ptr<Communicator> gloo_;
+  std::atomic<bool> aborted_ = false;
   FirstFailure failure_;
   std::shared_future<void> last_;
 };

@@ -42,34 +42,22 @@ TEST_P(OrderingTest, StreamsThatLagChangeNoBitOfAnySnapshot) {
   }
 }
 
-// Ends as NCCL does when it is aborted: its work seems to run, and leaves anything.
-class AbortedPeers final : public kernels::Communicator {
- public:
-  void connect(const kernels::Exchange&) override {}
-  void reduce_scatter(kernels::Stream& stream, float* shards, std::int64_t,
-                      kernels::Window window) override {
-    stream.run(kernels::FillNormal{{shards + window.begin}, window.size()});
-  }
-  void all_gather(kernels::Stream&, void*, std::size_t, kernels::Window) override {}
-  void synchronize(kernels::Stream&) override { throw kernels::Disconnected("aborted"); }
-  void abort() override {}
-};
-
 TEST(AbortTest, WhatAnAbortedStepLeftBehindChangesNoLaterGradient) {
   const TrainOptions options = options_with("--hidden-size 20 --ffn-hidden-size 7", 1);
   const auto device = kernels::create_lagging_device(1);
   Trainer trainer(options, *device);
   trainer.place(Rank(0), nullptr);
-  const auto gradients_with = [&](kernels::Communicator& peers) {
+  const auto gradients_with = [&](Peers& peers) {
     trainer.resume({}, {});
     trainer.compute(Step(1), peers, [](rank::Phase) {});
     return trainer.gradient_shard();
   };
-  const auto alone = device->create_communicator({});
-  const std::vector<float> wanted = gradients_with(*alone);
-  AbortedPeers aborted;
+  Peers alone(options, *device, {});
+  const std::vector<float> wanted = gradients_with(alone);
+  Peers aborted(options, *device, {});
+  aborted.abort();
   EXPECT_THROW(gradients_with(aborted), kernels::Disconnected);
-  EXPECT_TRUE(gradients_with(*alone) == wanted);
+  EXPECT_TRUE(gradients_with(alone) == wanted);
 }
 
 class DeviceTest : public testing::TestWithParam<std::tuple<std::string, std::string>> {};
