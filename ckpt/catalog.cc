@@ -163,10 +163,19 @@ std::vector<ManifestHead> prune(Store& store, const ManifestHead& committed,
       open_piece(store, committed.checkpoint, rank);
     }
   }
+  // One that can't be removed must not shield the rest.
+  std::exception_ptr failure;
   for (const CheckpointId id : pruned) {
-    if (remove_checkpoint(store, id)) {
-      std::erase_if(entries, [&](const Entry& entry) { return entry.id == id; });
+    try {
+      if (remove_checkpoint(store, id)) {
+        std::erase_if(entries, [&](const Entry& entry) { return entry.id == id; });
+      }
+    } catch (const Error&) {
+      failure = std::current_exception();
     }
+  }
+  if (failure) {
+    std::rethrow_exception(failure);
   }
   return heads_of(entries);
 }

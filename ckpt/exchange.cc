@@ -21,6 +21,13 @@ constexpr Generation kImported(1);
 constexpr std::uint64_t kAlignment = 8;
 constexpr std::int64_t kLastStep = 1'000'000'000'000;
 
+std::int64_t count_in(const json& number, std::uint64_t most) {
+  if (!number.is_number_unsigned() || number.get<std::uint64_t>() > most) {
+    throw Error("it has an impossible step or rank");
+  }
+  return number;
+}
+
 std::string describe(const ManifestHead& head, std::span<const LogicalTensor* const> tensors) {
   json description{{"step", head.checkpoint.step.value},
                    {"identity", head.recipe.identity},
@@ -85,20 +92,17 @@ Import::Import(Store& source, const std::vector<std::string>& keys)
 
 void Import::adopt(const std::string& description) try {
   const json fields = json::parse(description);
-  head_.checkpoint.step = Step(fields.at("step"));
+  head_.checkpoint.step = Step(count_in(fields.at("step"), kLastStep));
   fields.at("identity").get_to(head_.recipe.identity);
   fields.at("settings").get_to(head_.recipe.settings);
   if (fields.contains("loss") && !fields["loss"].is_null()) {
     head_.loss = fields["loss"].get<double>();
   }
-  if (head_.checkpoint.step < Step(0) || head_.checkpoint.step > Step(kLastStep)) {
-    throw Error("there can be no step {}", head_.checkpoint.step);
-  }
   const json& owners = fields.at("owners");
   for (Item& item : items_) {
     if (const auto found = owners.find(item.tensor.name); found != owners.end()) {
       item.tensor.name = found->at(0);
-      item.tensor.owner = Rank(found->at(1));
+      item.tensor.owner = Rank(count_in(found->at(1), kMostRanks - 1));
     }
   }
 } catch (const std::exception& error) {

@@ -24,7 +24,9 @@ std::string list_extra(const Names& these, const Names& others) {
 }
 
 // Only a rank that knows the whole model can tell that the checkpoint has too much.
-void check_same_model(const Atlas& atlas, const Layout& layout, bool knows_all) {
+void check_same_model(const Atlas& atlas, const SlotSet& slots) {
+  const Layout& layout = slots.layout();
+  const bool knows_all = !layout.model.empty() || slots.ranks() == 1;
   Names stored;
   for (const StoredTensor& each : atlas.tensors()) {
     stored.insert(each.tensor.name);
@@ -47,10 +49,14 @@ void check_same_model(const Atlas& atlas, const Layout& layout, bool knows_all) 
 
 }  // namespace
 
+void check_same_model(const SlotSet& slots, Store& store, CheckpointId id) {
+  check_same_model(*read_manifest(store, id).atlas, slots);
+}
+
 void reshard_piece(SlotSet& slots, Store& store, CheckpointId id, const std::stop_token& stop) {
   TensorReader reader(store, id, stop);
   const Layout& layout = slots.layout();
-  check_same_model(reader.atlas(), layout, !layout.model.empty() || slots.ranks() == 1);
+  check_same_model(reader.atlas(), slots);
   const int index = slots.evict_for(id);
   const auto slot = slots.slot(index);
   reader.read(layout.slices, slot->state());

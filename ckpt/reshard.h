@@ -7,6 +7,9 @@
 
 namespace backstay::ckpt {
 
+// Throws InputError, with their names, if the checkpoint and the slots' model have other tensors.
+void check_same_model(const SlotSet& slots, Store& store, CheckpointId id);
+
 // Fills one of `slots` from a checkpoint that is committed in `store` at any layout, reading only
 // the chunks that the slots' layout needs. The caller must be the slots' only writer. Throws
 // InputError with the tensors' names if it is of another model, and Error if it is damaged.

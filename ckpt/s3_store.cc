@@ -204,32 +204,19 @@ class S3Store : public Store {
   }
 
   std::vector<std::string> list(const std::string& folder) override {
-    const std::string prefix = prefix_ + folder + (folder.empty() ? "" : "/");
-    const Object bucket{client_, "", describe(folder)};
-    S3Request request{.method = "GET",
-                      .query = {{"delimiter", "/"}, {"list-type", "2"}, {"prefix", prefix}}};
     std::set<std::string> names;
-    for (bool more = true; more;) {
-      const auto xml = bucket.xml_of(bucket.send("list", request), "ListBucketResult");
-      const pugi::xml_node page = xml.first_child();
-      for (const auto& found : page.select_nodes("Contents/Key | CommonPrefixes/Prefix")) {
-        std::string_view name = found.node().child_value();
-        name.remove_prefix(name.starts_with(prefix) ? prefix.size() : name.size());
-        names.emplace(name.substr(0, name.find('/')));
-      }
-      more = page.child("IsTruncated").text().as_bool();
-      const std::string token = page.child_value("NextContinuationToken");
-      if (std::exchange(request.query["continuation-token"], token) == token && more) {
-        throw Error("cannot list {}: the server gives no next page", bucket.url);
-      }
+    for (const std::string& ending : endings_of(folder.empty() ? "" : folder + "/")) {
+      names.insert(ending.substr(0, ending.find('/')));
     }
     names.erase("");
     return {names.begin(), names.end()};
   }
 
-  // Some servers keep a folder after its last object has gone, until it is deleted too.
+  // Some servers keep a folder after its last object has gone, until it is deleted too. Some of
+  // those would take a file of the folder's name for it.
   void remove(const std::string& key) override {
-    if (key.ends_with('/') && !list(key.substr(0, key.size() - 1)).empty()) {
+    if (const std::string folder = key.substr(0, key.size() - 1);
+        key.ends_with('/') && (!endings_of(folder).contains("/") || !list(folder).empty())) {
       return;
     }
     if (const S3Reply reply = object(key).try_to({"DELETE"}); reply.code != "NoSuchKey") {
@@ -246,6 +233,30 @@ class S3Store : public Store {
 
  private:
   Object object(const std::string& key) const { return {client_, prefix_ + key, describe(key)}; }
+
+  // What follows `start` in the keys that begin with it, up to and including the next '/'.
+  std::set<std::string> endings_of(const std::string& start) const {
+    const std::string prefix = prefix_ + start;
+    const Object bucket{client_, "", describe(start)};
+    S3Request request{.method = "GET",
+                      .query = {{"delimiter", "/"}, {"list-type", "2"}, {"prefix", prefix}}};
+    std::set<std::string> endings;
+    for (bool more = true; more;) {
+      const auto xml = bucket.xml_of(bucket.send("list", request), "ListBucketResult");
+      const pugi::xml_node page = xml.first_child();
+      for (const auto& found : page.select_nodes("Contents/Key | CommonPrefixes/Prefix")) {
+        std::string_view name = found.node().child_value();
+        name.remove_prefix(name.starts_with(prefix) ? prefix.size() : name.size());
+        endings.emplace(name);
+      }
+      more = page.child("IsTruncated").text().as_bool();
+      const std::string token = page.child_value("NextContinuationToken");
+      if (std::exchange(request.query["continuation-token"], token) == token && more) {
+        throw Error("cannot list {}: the server gives no next page", bucket.url);
+      }
+    }
+    return endings;
+  }
 
   std::shared_ptr<S3Client> client_;
   std::string root_;

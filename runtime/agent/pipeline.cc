@@ -67,6 +67,9 @@ ckpt::LoadResult Pipeline::restore_piece(const proto::Restore& order, int index,
     } else if (!result.whole && other_layout) {
       result.problems.push_back(
           fmt::format("rank {}'s step {} was saved at another layout", slots->rank(), id.step));
+    } else if (result.tiers.contains(Tier::persistent) && slots->ranks() != order.saved_pieces()) {
+      // This piece is as it was, but the job may have dropped the layers of another.
+      ckpt::check_same_model(*slots, persistent_, id);
     }
   } catch (const InputError&) {
     throw;

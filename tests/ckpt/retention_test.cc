@@ -89,6 +89,21 @@ TEST(Retention, APinThatComesJustBeforeTheManifestGoesStillHolds) {
   EXPECT_THAT(verify(store, id_of(1, 1)), IsEmpty());
 }
 
+TEST(Retention, ACheckpointThatCannotBeRemovedShieldsNoOther) {
+  struct StubbornStore : MemoryStore {
+    void remove(const std::string& key) override {
+      if (key == manifest_key(id_of(1, 1))) {
+        throw Error("permission denied");
+      }
+      MemoryStore::remove(key);
+    }
+  } store;
+  save_step(store, 1);
+  save_step(store, 2);
+  EXPECT_THROW(prune(store, save_step(store, 3), {1}), Error);
+  EXPECT_THAT(committed_steps(store), ElementsAre(1, 3));
+}
+
 TEST(Claim, IsRenewedBeforeTheOldOneGoes) {
   struct WatchedStore : MemoryStore {
     void remove(const std::string& key) override {
