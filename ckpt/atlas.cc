@@ -230,6 +230,7 @@ void AtlasBuilder::Growing::add(Rank rank, const Slice& slice) {
 
 Atlas AtlasBuilder::finish(std::int64_t ranks) && {
   std::vector<PieceSummary> pieces;
+  pieces.reserve(pieces_.size());
   for (const auto& [rank, piece] : pieces_) {
     pieces.push_back(piece);
   }

@@ -10,6 +10,9 @@
 namespace backstay::ckpt {
 namespace {
 
+// Two checkpoints are open, and together they must take no more memory than other tools do.
+constexpr std::size_t kSideBytes = kWindowBytes / 4;
+
 void compare(DType type, Bytes left, Bytes right, Difference& difference) {
   if (left.empty() || std::memcmp(left.data(), right.data(), left.size()) == 0) {
     return;
@@ -45,9 +48,9 @@ std::vector<Difference> diff(TensorReader& left, TensorReader& right, const Mete
       comparable.push_back(&stored.tensor);
     }
   }
-  const Mapping left_window = Mapping::anonymous(kWindowBytes);
-  const Mapping right_window = Mapping::anonymous(kWindowBytes);
-  for_each_window(comparable, [&](std::span<const Slice> window) {
+  const Mapping left_window = Mapping::anonymous(kSideBytes);
+  const Mapping right_window = Mapping::anonymous(kSideBytes);
+  for_each_window(comparable, kSideBytes, [&](std::span<const Slice> window) {
     left.read(window, left_window.bytes());
     right.read(window, right_window.bytes());
     for (const Slice& slice : window) {

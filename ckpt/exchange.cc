@@ -57,7 +57,7 @@ void export_safetensors(TensorReader& reader, std::vector<const LogicalTensor*> 
   }
   file.append(bytes_of(make_safetensors_header(tensors, metadata)), {});
   const Mapping buffer = Mapping::anonymous(kWindowBytes);
-  for_each_window(tensors, [&](std::span<const Slice> window) {
+  for_each_window(tensors, kWindowBytes, [&](std::span<const Slice> window) {
     reader.read(window, buffer.bytes());
     const std::size_t size = window.empty() ? 0 : window.back().offset + window.back().bytes();
     file.append(buffer.bytes().first(size), {});

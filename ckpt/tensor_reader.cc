@@ -140,7 +140,7 @@ PieceSource& TensorReader::source_of(const PieceSummary& piece) {
   return *sources_.emplace_front(open_(piece));
 }
 
-void for_each_window(std::span<const LogicalTensor* const> tensors,
+void for_each_window(std::span<const LogicalTensor* const> tensors, std::size_t window_bytes,
                      const std::function<void(std::span<const Slice>)>& visit) {
   std::vector<Slice> window;
   std::size_t used = 0;
@@ -149,13 +149,13 @@ void for_each_window(std::span<const LogicalTensor* const> tensors,
     Slice part = whole(*tensor, 0);
     const std::int64_t total = part.count;
     do {
-      if (used + width > kWindowBytes || window.size() == kMostSlicesInWindow) {
+      if (used + width > window_bytes || window.size() == kMostSlicesInWindow) {
         visit(window);
         window.clear();
         used = 0;
       }
       part.offset = used;
-      part.count = std::min<std::int64_t>((kWindowBytes - used) / width, total - part.first);
+      part.count = std::min<std::int64_t>((window_bytes - used) / width, total - part.first);
       window.push_back(part);
       used += part.bytes();
       part.first += part.count;
@@ -167,7 +167,7 @@ void for_each_window(std::span<const LogicalTensor* const> tensors,
 void stream(TensorReader& reader, std::span<const LogicalTensor* const> tensors,
             const std::function<void(const Slice&, Bytes)>& visit) {
   const Mapping buffer = Mapping::anonymous(kWindowBytes);
-  for_each_window(tensors, [&](std::span<const Slice> window) {
+  for_each_window(tensors, kWindowBytes, [&](std::span<const Slice> window) {
     reader.read(window, buffer.bytes());
     for (const Slice& slice : window) {
       visit(slice, buffer.bytes().subspan(slice.offset, slice.bytes()));

@@ -45,11 +45,11 @@ class TensorReader {
   std::list<std::unique_ptr<PieceSource>> sources_;
 };
 
-// What for_each_window() needs of a buffer.
+// How much of a checkpoint is best read at a time.
 constexpr std::size_t kWindowBytes = 32 * kMiB;
 
 // Cuts whole tensors into slices, in order, and visits as many at a time as fit in a window.
-void for_each_window(std::span<const LogicalTensor* const> tensors,
+void for_each_window(std::span<const LogicalTensor* const> tensors, std::size_t window_bytes,
                      const std::function<void(std::span<const Slice>)>& visit);
 
 // Reads whole tensors in order, and visits each in one or more parts. An empty one has one part.

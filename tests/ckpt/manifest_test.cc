@@ -20,6 +20,7 @@ constexpr CheckpointId kId = id_of(1, 5);
 
 void commit(Store& store, const std::vector<Layout>& layouts) {
   std::vector<PieceRecord> pieces;
+  pieces.reserve(layouts.size());
   for (const Layout& layout : layouts) {
     pieces.push_back({Rank(std::ssize(pieces)), std::make_shared<Layout>(layout)});
   }

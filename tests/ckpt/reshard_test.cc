@@ -102,9 +102,9 @@ TEST(Reshard, FourRanksLoadOnThreeTwoAndSixAndStorageIsReadAboutOnce) {
 }
 
 TEST(Reshard, ReadsEachChunkOnceWhateverTheOrderOfTheTensors) {
-  std::vector<LogicalTensor> tensors;
-  for (int index = 0; index < 3000; ++index) {
-    tensors.push_back({std::to_string(index), DType::i32, {97}});
+  std::vector<LogicalTensor> tensors(3000);
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    tensors[index] = {std::to_string(index), DType::i32, {97}};
   }
   MemoryStore store;
   save(store, by_rows(tensors, 1), Compression::none);
