@@ -69,7 +69,7 @@ def main() -> None:
     count = arguments.bytes // 4 // arguments.tensors
     state = {f"layers.{index}": torch.rand(count) for index in range(arguments.tensors)}
 
-    figures = {}
+    figures: dict[str, float] = {}
     for name in ("first", "durable"):
         shutil.rmtree(FOLDER, ignore_errors=True)
         FOLDER.mkdir()

@@ -40,7 +40,7 @@ TOOLS = [
 ]
 
 
-def run_case(settings: Settings, size: int, tensors: int, _: int) -> Figures:
+def run_case(settings: Settings, size: int, tensors: int, _repeat: int) -> Figures:
     with tempfile.TemporaryDirectory(dir=settings.scratch) as name:
         output, memory = run_in(Path(name), library(settings, "disk", size, tensors))
         figures: Figures = json.loads(output)
