@@ -216,7 +216,7 @@ class S3Store : public Store {
   // those would take a file of the folder's name for it.
   void remove(const std::string& key) override {
     if (const std::string folder = key.substr(0, key.size() - 1);
-        key.ends_with('/') && (!endings_of(folder).contains("/") || !list(folder).empty())) {
+        key.ends_with('/') && (endings_of(folder).contains("") || !list(folder).empty())) {
       return;
     }
     if (const S3Reply reply = object(key).try_to({"DELETE"}); reply.code != "NoSuchKey") {
