@@ -98,9 +98,11 @@ Figures measure_disk(const std::string& folder, std::uint64_t bytes, std::int64_
   figures["copy"] =
       cpu_seconds_of([&] { state.snapshot(state.saved.slot(0)->state(), state.restored); });
   figures["cpu"] = cpu_seconds_of([&] { figures["durable"] = seconds_of(save); });
-  evict();
   const Candidate file{Tier::local, [&] { return open_piece(store, kId, Rank(0)); }};
-  figures["restore"] = state.time_restore([&] { load_piece(state.restored, kId, {file}, {}); });
+  for (const char* name : {"first_restore", "restore"}) {
+    evict();
+    figures[name] = state.time_restore([&] { load_piece(state.restored, kId, {file}, {}); });
+  }
   evict();
   figures["reshard"] = state.time_restore([&] { reshard_piece(state.restored, store, kId, {}); });
   return figures;

@@ -79,13 +79,12 @@ def main() -> None:
         flush()
         figures |= {name: time.perf_counter() - began, "cpu": time.process_time() - cpu}
 
-    # The first load warms the page cache's memory, as the first save did.
     restored = {name: torch.ones(count) for name in state}
-    for _ in range(2):
+    for name in ("first_restore", "restore"):
         flush(evict=True)
         began = time.perf_counter()
         load(restored)
-        figures["restore"] = time.perf_counter() - began
+        figures[name] = time.perf_counter() - began
     assert all(torch.equal(restored[name], state[name]) for name in state)
     print(json.dumps(figures))
 

@@ -1,9 +1,11 @@
 """C3, C4 and C5: one rank's state to the local disk and back, beside PyTorch's savers and fio.
 
 The state is as large as the fp32 weights and Adam moments of the largest preset chosen. Every
-contender saves twice, and the second save counts. Backstay's CPU time includes copying the state
-into a slot, which the built-in trainer doesn't do. Its restore verifies every chunk; torch.save and
-safetensors check nothing. fio moves as many bytes with io_uring and O_DIRECT, and is the limit.
+contender saves twice and loads twice, and the first times are reported apart: a virtual machine's
+disk is slow to read into memory that it has never read into. Backstay's CPU time includes copying
+the state into a slot, which the built-in trainer doesn't do. Its restore verifies every chunk;
+torch.save and safetensors check nothing. fio moves as many bytes with io_uring and O_DIRECT,
+through a few small buffers, and is the limit.
 """
 
 import json
@@ -40,7 +42,9 @@ def fio(settings: Settings, size: int) -> Figures:
         folder = Path(name)
         seconds(folder, "write")
         (folder / "file.0.0").unlink()
-        return {"durable": seconds(folder, "write"), "restore": seconds(folder, "read")}
+        durable = seconds(folder, "write")
+        seconds(folder, "read")
+        return {"durable": durable, "restore": seconds(folder, "read")}
 
 
 def outcomes(settings: Settings) -> dict[str, Outcome[Figures]]:
@@ -84,12 +88,18 @@ def beside_fio(settings: Settings, key: str, case: str) -> Comparison:
     return Comparison(f"{case}, beside the limit", Unit.SECONDS, [limit], ours, [goal])
 
 
+def first_time(settings: Settings, key: str, case: str) -> Comparison:
+    *peers, ours = column(settings, key, *PEERS, BACKSTAY)
+    return Comparison(f"{case}, first time", Unit.SECONDS, peers, ours)
+
+
 def measure_save(settings: Settings) -> list[Comparison]:
     *peers, ours = column(settings, "durable", *PEERS, BACKSTAY)
     goal = times_better("ahead of all", 1, peers, Unit.SECONDS)
     return [
         Comparison("until durable", Unit.SECONDS, peers, ours, [goal]),
         beside_fio(settings, "durable", "until durable"),
+        first_time(settings, "first", "until durable"),
     ]
 
 
@@ -99,4 +109,5 @@ def measure_restore(settings: Settings) -> list[Comparison]:
     return [
         Comparison("cold restore", Unit.SECONDS, peers, ours, [goal]),
         beside_fio(settings, "restore", "cold restore"),
+        first_time(settings, "first_restore", "cold restore"),
     ]
