@@ -62,7 +62,8 @@ class Device {
 
   // Throws InputError if the device's memory is too small.
   virtual std::unique_ptr<Buffer> allocate(std::size_t bytes) = 0;
-  // `memory` is page-aligned, and must outlive the pin. Any thread may call it.
+  // `memory` is page-aligned, and must outlive the pin. No copy may reach beyond it from within it.
+  // Any thread may call it.
   virtual std::unique_ptr<Pin> pin(MutableBytes /*memory*/) { return std::make_unique<Pin>(); }
   virtual std::unique_ptr<Stream> create_stream(Urgency urgency) = 0;
   virtual std::unique_ptr<Event> create_event() = 0;

@@ -233,6 +233,7 @@ class CudaBackend final : public Backend {
           "--device cpu",
           ordinal, gpu.name, gpu.major, gpu.minor, kOldestMajor);
     }
+    FusedAttention::check_version(gpu.major);
     require(cudaSetDevice(ordinal));
     if (index != ordinal) {
       log_warning(fmt::format("ranks share GPU {}, which is slow and only fit for tests", ordinal));

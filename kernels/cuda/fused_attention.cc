@@ -137,10 +137,21 @@ class FusedAttention::Graphs {
   std::map<std::array<std::int64_t, 6>, std::unique_ptr<Graph>> built_;
 };
 
+void FusedAttention::check_version(int major) {
+  constexpr int kHopper = 9;
+  constexpr std::size_t kDeterministicEverywhere = 91801;
+  if (major != kHopper && cudnnGetVersion() < kDeterministicEverywhere) {
+    throw InputError(
+        "cannot use this GPU: its deterministic attention needs cuDNN 9.18.1 or later, and this is "
+        "version {}. Upgrade cuDNN, or give --device cpu",
+        cudnnGetVersion());
+  }
+}
+
 bool FusedAttention::covers(const Attention& op) {
   const Heads& heads = op.heads;
   return op.qkv.type == DType::bf16 && heads.size % 8 == 0 && heads.size <= 128 &&
-         heads.sequence >= 64;
+         heads.sequence >= 64 && heads.batch * heads.queries * heads.sequence % 64 == 0;
 }
 
 FusedAttention::FusedAttention(Queue& queue) : graphs_(std::make_unique<Graphs>(queue)) {}

@@ -11,6 +11,8 @@ namespace backstay::kernels::cuda {
 // builds its graph.
 class FusedAttention {
  public:
+  // Throws InputError if cuDNN is too old for a GPU of this compute capability.
+  static void check_version(int major);
   // Whether cuDNN has kernels for this type and shape on every GPU that we run on.
   static bool covers(const Attention& op);
 

@@ -178,7 +178,8 @@ class NcclCommunicator final : public Communicator {
     }
     const std::string why =
         fmt::format("{}: {}", ncclGetErrorString(failure), ncclGetLastError(nullptr));
-    if (failure == ncclRemoteError || failure == ncclSystemError) {
+    // A socket that a peer closes in mid-message shows as an internal error.
+    if (failure == ncclRemoteError || failure == ncclSystemError || failure == ncclInternalError) {
       throw Disconnected("the connection to another rank broke: {}", why);
     }
     throw Error("NCCL failed: {}", why);

@@ -9,6 +9,7 @@
 
 #include "base/checksum.h"
 #include "base/worker.h"
+#include "ckpt/slot.h"
 
 namespace backstay::train {
 namespace {
@@ -48,6 +49,7 @@ class OnDevice final : public StateKeeper {
         publish_(std::move(publish)),
         chunks_(layout.chunks()),
         chunk_bytes_(layout.chunk_bytes),
+        pin_bytes_(round_up(kPinBytes, kChunksInSegment * chunk_bytes_)),
         state_(device.allocate(layout.bytes)),
         checksums_(device.allocate(chunks_ * sizeof(std::uint32_t))),
         updated_(device.create_event()),
@@ -61,16 +63,18 @@ class OnDevice final : public StateKeeper {
     pinning_ = in_background([this, slots] {
       const kernels::ProfileRange range(device_, "pin slots");
       for (const MutableBytes slot : slots) {
-        if (!pins_.contains(slot.data())) {
-          pins_.emplace(slot.data(), device_.pin(slot));
-        }
+        pin(slot);
       }
     });
   }
 
   const float* load(Bytes piece) override {
     finish_pinning();
-    stream_.upload(piece, state_->data());
+    pin({const_cast<std::byte*>(piece.data()), piece.size()});
+    for (std::size_t done = 0; done < piece.size(); done += pin_bytes_) {
+      stream_.upload(piece.subspan(done, std::min(pin_bytes_, piece.size() - done)),
+                     static_cast<std::byte*>(state_->data()) + done);
+    }
     return static_cast<const float*>(state_->data());
   }
 
@@ -106,6 +110,7 @@ class OnDevice final : public StateKeeper {
 
  private:
   static constexpr std::int64_t kChunksInSegment = 32;
+  static constexpr std::int64_t kPinBytes = 256 * kMiB;
   // One thread checks more slowly than a GPU's link delivers.
   static constexpr std::int64_t kMostVerifiers = 8;
 
@@ -128,6 +133,18 @@ class OnDevice final : public StateKeeper {
     }
     filled_.get();
     return idle_since ? now() - *idle_since : Seconds();
+  }
+
+  // Pinning holds up every other call to the GPU's driver. So it takes no page faults, and goes in
+  // parts, which no copy may straddle.
+  void pin(MutableBytes slot) {
+    for (std::size_t done = 0; done < slot.size(); done += pin_bytes_) {
+      const MutableBytes part = slot.subspan(done, std::min(pin_bytes_, slot.size() - done));
+      if (!pins_.contains(part.data())) {
+        ckpt::fault_in_slots({}, {part});
+        pins_.emplace(part.data(), device_.pin(part));
+      }
+    }
   }
 
   // So that no copy reads memory while it is being pinned.
@@ -189,6 +206,7 @@ class OnDevice final : public StateKeeper {
   const Publish publish_;
   const std::int64_t chunks_;
   const std::int64_t chunk_bytes_;
+  const std::size_t pin_bytes_;
   const std::unique_ptr<kernels::Buffer> state_;
   const std::unique_ptr<kernels::Buffer> checksums_;
   const std::unique_ptr<kernels::Event> updated_;

@@ -29,7 +29,7 @@ class StateKeeper {
 
   // Readies slots for the drafts to come. They must outlive this.
   virtual void prepare(const std::vector<MutableBytes>& /*slots*/) {}
-  // Where the device will find a piece's state.
+  // Where the device will find a piece's state, which lies in one of the slots.
   virtual const float* load(Bytes piece) = 0;
 
   // Where the optimizer writes the state for `draft`. The previous draft must have been flushed.

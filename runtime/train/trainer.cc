@@ -14,6 +14,8 @@ using rank::Phase;
 
 static_assert(ParameterMap::kAlignment % kernels::AdamW::kGrain == 0);
 
+const Trainer::Totals Trainer::kFreshTotals = {.present = 1};
+
 Trainer::Trainer(const TrainOptions& options, kernels::Device& device)
     : options_(options),
       map_(options.architecture),
@@ -41,15 +43,24 @@ Trainer::Trainer(const TrainOptions& options, kernels::Device& device)
   stream_->synchronize();
 }
 
-// A device prepares code for each shape of product on first use. So each runs once, on zeros.
+// A device prepares code for each shape of product and of attention on first use. So each runs
+// once, on zeros.
 void Trainer::warm_up() {
-  std::set<std::array<std::int64_t, 6>> seen;
+  std::set<std::array<std::int64_t, 6>> products;
+  std::set<std::size_t> attentions;
+  const auto is_new = [&](const kernels::Operator& op) {
+    if (const auto* product = std::get_if<kernels::Matmul>(&op)) {
+      return products
+          .insert({product->rows, product->columns, product->depth, product->left_transposed,
+                   product->right_transposed, product->accumulate})
+          .second;
+    }
+    const bool attends = std::holds_alternative<kernels::Attention>(op) ||
+                         std::holds_alternative<kernels::AttentionBackward>(op);
+    return attends && attentions.insert(op.index()).second;
+  };
   const auto launch = [&](const kernels::Operator& op) {
-    const auto* product = std::get_if<kernels::Matmul>(&op);
-    if (product != nullptr &&
-        seen.insert({product->rows, product->columns, product->depth, product->left_transposed,
-                     product->right_transposed, product->accumulate})
-            .second) {
+    if (is_new(op)) {
       stream_->run(op);
     }
   };
@@ -72,7 +83,7 @@ void Trainer::resume(Bytes state, const std::vector<MutableBytes>& slots) {
   if (!device_.is_host()) {
     // An aborted reduction may leave anything, and no pass writes the gaps between parameters.
     traffic_->await_gradients();
-    stream_->run(kernels::Zero{gradients_, shard_->size() * options_.ranks});
+    stream_->run(kernels::Zero{gradients_, shard_->size() * options_.shards()});
   }
   const Array own = weights_ + shard_->first();
   if (state.empty()) {
@@ -129,7 +140,8 @@ double Trainer::compute(Step step, Peers& peers, const Mark& mark) {
 }
 
 void Trainer::accumulate_gradients(Step step, Peers& peers, const Mark& mark) {
-  stream_->run(kernels::Zero{{own_totals_}, sizeof(Totals) / sizeof(float)});
+  stream_->run(kernels::Zero{{totals_}, options_.ranks * std::int64_t{sizeof(Totals) / sizeof(float)}});
+  stream_->upload(std::as_bytes(std::span(&kFreshTotals, 1)), own_totals_);
   const std::int64_t sequence = options_.architecture.sequence;
   const std::int64_t tokens = options_.micro_batch * sequence;
   const std::int64_t samples = options_.global_batch / options_.ranks;
@@ -177,6 +189,10 @@ Trainer::Totals Trainer::sum_totals(Peers& peers) {
   peers.synchronize(*stream_);
   Totals sum;
   for (const Totals& share : host_totals_) {
+    // A GPU's collective that a peer aborted may end here as if it had succeeded.
+    if (share.present == 0) {
+      throw kernels::Disconnected("another rank left the step before its end");
+    }
     sum.loss += share.loss;
     sum.squared_gradients += share.squared_gradients;
   }

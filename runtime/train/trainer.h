@@ -35,7 +35,7 @@ class Trainer {
   ckpt::Layout place(Rank rank, Publish publish);
 
   // Goes on from `state`, or from the initial weights if that is empty. It must stay readable until
-  // the next update() returns. Drafts will lie in `slots`, which must outlive this.
+  // the next update() returns. It and the drafts lie in `slots`, which must outlive this.
   void resume(Bytes state, const std::vector<MutableBytes>& slots);
 
   // Takes the gradients of a step, with the other ranks, and returns the loss's mean over all of
@@ -58,7 +58,9 @@ class Trainer {
   struct Totals {
     double loss = 0;
     double squared_gradients = 0;
+    std::uint32_t present = 0;
   };
+  static const Totals kFreshTotals;
 
   void warm_up();
   void initialize(kernels::Array shard);

@@ -107,6 +107,9 @@ class LaggingStream final : public Stream {
       expect_sides(adamw->from, nullptr);
       expect_sides(adamw->to, nullptr);
     }
+    if (const auto* zero = std::get_if<Zero>(&op); zero != nullptr && zero->count > 0) {
+      expect_sides((zero->out + (zero->count - 1)).data, nullptr);
+    }
     post([this, chosen = op]() mutable {
       hardware_.quirks.before_operator(chosen);
       hardware_.cpu_stream->run(chosen);

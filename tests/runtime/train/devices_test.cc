@@ -32,7 +32,10 @@ class OrderingTest : public testing::TestWithParam<int> {};
 INSTANTIATE_TEST_SUITE_P(Seeds, OrderingTest, testing::Range(0, 8));
 
 TEST_P(OrderingTest, StreamsThatLagChangeNoBitOfAnySnapshot) {
-  const TrainOptions options = options_with("--global-batch-size 6 --seq-length 8", 3);
+  const TrainOptions options =
+      GetParam() % 4 == 3
+          ? options_with("--global-batch-size 4 --seq-length 8 --num-optimizer-replicas 2", 4)
+          : options_with("--global-batch-size 6 --seq-length 8", 3);
   const auto wanted = run_local_job(options);
   const auto found = run_local_job(
       options, {.replace_after = 2, .device = "lagging" + std::to_string(GetParam())});
