@@ -34,8 +34,6 @@ struct WriteManifest {
 struct Discard {
   ckpt::CheckpointId checkpoint;
 };
-// Record in the store that the job has committed to disk.
-struct MarkCommitted {};
 // Before any later action, record in the store that an injection has fired, and flush the log.
 struct MarkInjected {
   std::string name;
@@ -43,8 +41,8 @@ struct MarkInjected {
 // The job is over. Leave office once the agents have hung up.
 struct Close {};
 
-using Action = std::variant<Send, Disconnect, report::Event, WriteManifest, Discard, MarkCommitted,
-                            MarkInjected, Close>;
+using Action =
+    std::variant<Send, Disconnect, report::Event, WriteManifest, Discard, MarkInjected, Close>;
 using Actions = std::vector<Action>;
 
 struct ManifestResult {

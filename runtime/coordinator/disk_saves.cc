@@ -211,9 +211,7 @@ void DiskSaves::abandon_upload() {
 }
 
 void DiskSaves::record_commit(Tier tier, Cadence& cadence, const CopyRound& copy) {
-  if (!std::exchange(has_committed_, true)) {
-    actions_.emplace_back(MarkCommitted{});
-  }
+  has_committed_ = true;
   const Step step = copy.head().checkpoint.step;
   actions_.emplace_back(report::Committed{step, tier, cadence.committed(step, copy.cost())});
 }

@@ -61,8 +61,9 @@ Inheritance Shell::inherit() {
       record(report::Warning{entry.damage});
     }
   }
+  marked_committed_ = office_.has_committed();
   const auto in_order = epoch_.number > 1 ? Predecessor::concluded : Predecessor::none;
-  return {epoch_.base, entries, office_.has_committed(), office_.injected(),
+  return {epoch_.base, entries, marked_committed_, office_.injected(),
           epoch_.seized ? Predecessor::vanished : in_order};
 }
 
@@ -101,7 +102,7 @@ void Shell::carry_out(Actions actions) {
         }
       },
       [this](const Disconnect& order) { streams_->disconnect(order.agent); },
-      [this](report::Event& event) { record(std::move(event)); },
+      [this](report::Event& event) { announce(std::move(event)); },
       [this](WriteManifest& order) {
         store_work_.post([this, order = std::move(order)] {
           answer([this, result = commit(order)] {
@@ -114,7 +115,6 @@ void Shell::carry_out(Actions actions) {
         store_work_.post(
             [this] { answer([this] { return coordinator_.on_discarded(clock_.read()); }); });
       },
-      [this](MarkCommitted) { in_store([this] { office_.mark_committed(); }); },
       [this](const MarkInjected& order) {
         in_store([this, order] { office_.mark_injected(order.name); });
         store_work_.drain();
@@ -124,6 +124,23 @@ void Shell::carry_out(Actions actions) {
   };
   for (Action& action : actions) {
     std::visit(act, action);
+  }
+}
+
+// Once a job has said that it committed to disk, it must never start over.
+void Shell::announce(report::Event event) {
+  const auto* commit = std::get_if<report::Committed>(&event);
+  if (commit == nullptr || commit->tier != ckpt::Tier::local || marked_committed_) {
+    return record(std::move(event));
+  }
+  in_store([this] { mark_committed(); });
+  store_work_.post([this, event = std::move(event)] { record(event); });
+}
+
+void Shell::mark_committed() {
+  if (!marked_committed_) {
+    office_.mark_committed();
+    marked_committed_ = true;
   }
 }
 
@@ -181,6 +198,7 @@ ManifestResult Shell::commit(const WriteManifest& order) {
   }
   try {
     check_office();
+    mark_committed();
     result.stored = ckpt::prune(store_, order.head, retention_);
   } catch (const Error& error) {
     record(report::Warning{fmt::format("old checkpoints were not pruned: {}", error.what())});

@@ -40,6 +40,8 @@ class Shell {
   Inheritance inherit();
   void run(const std::stop_token& stop);
   void carry_out(Actions actions);
+  void announce(report::Event event);
+  void mark_committed();
   void record(report::Event event);
   void answer(std::function<Actions()> input);
   void in_store(std::function<void()> task);
@@ -55,6 +57,7 @@ class Shell {
   report::Terminal terminal_;
   WatchClock clock_;
   std::atomic<bool> deposed_ = false;
+  std::atomic<bool> marked_committed_ = false;
   bool closed_ = false;
   std::mutex mutex_;
   // Answers from the store's thread, to be given to the coordinator on its own.

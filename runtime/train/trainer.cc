@@ -140,7 +140,8 @@ double Trainer::compute(Step step, Peers& peers, const Mark& mark) {
 }
 
 void Trainer::accumulate_gradients(Step step, Peers& peers, const Mark& mark) {
-  stream_->run(kernels::Zero{{totals_}, options_.ranks * std::int64_t{sizeof(Totals) / sizeof(float)}});
+  stream_->run(
+      kernels::Zero{{totals_}, options_.ranks * std::int64_t{sizeof(Totals) / sizeof(float)}});
   stream_->upload(std::as_bytes(std::span(&kFreshTotals, 1)), own_totals_);
   const std::int64_t sequence = options_.architecture.sequence;
   const std::int64_t tokens = options_.micro_batch * sequence;

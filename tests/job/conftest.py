@@ -1,7 +1,11 @@
 import functools
+import signal
 
 import pytest
 from jobs import STEPS, Job
+
+# Under nohup, jobs would inherit that it is ignored.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture
