@@ -88,6 +88,25 @@ double parse_time(const std::string& text) {
   return static_cast<double>(timegm(&time) - offset);
 }
 
+// Both become part of each request's URL, where a stray character would change its host or path.
+void check_address(const std::string& endpoint, const std::string& region) {
+  // It may hold a password, so it isn't shown.
+  if (endpoint.find_first_of("@?#") != std::string::npos) {
+    throw InputError(
+        "the S3 endpoint can't have a user name, a password, a query or a fragment: write "
+        "https://HOST[:PORT], and give keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+  }
+  if (!endpoint.empty() && !endpoint.starts_with("http://") && !endpoint.starts_with("https://")) {
+    throw InputError("the S3 endpoint {} must start with https:// or http://", endpoint);
+  }
+  const auto is_allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+  };
+  if (!std::ranges::all_of(region, is_allowed)) {
+    throw InputError("{} is not the name of an S3 region", region);
+  }
+}
+
 }  // namespace
 
 Profile parse_profile(std::string_view text, const std::string& name) {
@@ -132,10 +151,7 @@ S3Account::S3Account() {
   endpoint_ =
       variable("AWS_ENDPOINT_URL_S3", variable("AWS_ENDPOINT_URL", profile["endpoint_url"]));
   endpoint_.erase(endpoint_.find_last_not_of('/') + 1);
-  if (!endpoint_.empty() && !endpoint_.starts_with("http://") &&
-      !endpoint_.starts_with("https://")) {
-    throw InputError("the S3 endpoint {} must start with https:// or http://", endpoint_);
-  }
+  check_address(endpoint_, region_);
   const int attempts = std::atoi(variable("AWS_MAX_ATTEMPTS", profile["max_attempts"]).c_str());
   attempts_ = attempts > 0 ? attempts : kDefaultAttempts;
   certificates_ = variable("AWS_CA_BUNDLE", profile["ca_bundle"]);

@@ -106,16 +106,20 @@ void aim(CURL* curl, const S3Request& request, const std::string& url, Receiver&
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kSilentSeconds);
 }
 
+std::string header_of(CURL* curl, const char* name) {
+  curl_header* header = nullptr;
+  const bool found = curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK;
+  return found ? header->value : "";
+}
+
 S3Reply reply_of(Receiver& receiver) {
   S3Reply reply{.body = std::move(receiver.body)};
   curl_easy_getinfo(receiver.curl, CURLINFO_RESPONSE_CODE, &reply.status);
   curl_off_t length = 0;
   curl_easy_getinfo(receiver.curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
   reply.content_length = std::max<curl_off_t>(length, 0);
-  if (curl_header* etag = nullptr;
-      curl_easy_header(receiver.curl, "ETag", 0, CURLH_HEADER, -1, &etag) == CURLHE_OK) {
-    reply.etag = etag->value;
-  }
+  reply.etag = header_of(receiver.curl, "ETag");
+  reply.upload_mark = header_of(receiver.curl, kUploadMarkHeader);
   pugi::xml_document xml;
   xml.load_buffer(reply.body.data(), reply.body.size());
   if (const pugi::xml_node error = xml.child("Error")) {

@@ -11,6 +11,9 @@
 
 namespace backstay::ckpt {
 
+// Metadata that tells which multipart upload made an object.
+constexpr const char* kUploadMarkHeader = "x-amz-meta-backstay-upload";
+
 struct S3Request {
   const char* method;
   // Empty for the bucket itself.
@@ -27,6 +30,7 @@ struct S3Reply {
   long status = 0;
   std::string body;
   std::string etag;
+  std::string upload_mark;
   std::uint64_t content_length = 0;
   // S3's name for what went wrong, and what to tell the user. S3 can fail with status 200.
   std::string code;

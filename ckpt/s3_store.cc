@@ -4,6 +4,7 @@
 #include <deque>
 #include <future>
 #include <pugixml.hpp>
+#include <random>
 #include <set>
 #include <sstream>
 #include <utility>
@@ -76,7 +77,6 @@ class Upload : public Store::Writer {
           bytes.subspan(done, std::min(part_bytes - part_.size(), bytes.size() - done));
       part_.append(text_of(taken));
       done += taken.size();
-      size_ += taken.size();
       if (progress) {
         progress(done);
       }
@@ -94,8 +94,9 @@ class Upload : public Store::Writer {
     completion_.save(body, "", pugi::format_raw);
     const S3Reply reply = object_.try_to(
         {.method = "POST", .query = {{"uploadId", id_}}, .body = bytes_of(body.view())});
+    // Either an attempt whose answer was lost completed it, or it was aborted.
     const bool done_before = reply.retried && reply.code == "NoSuchUpload" &&
-                             object_.try_to({"HEAD"}).content_length == size_;
+                             object_.try_to({"HEAD"}).upload_mark == mark_;
     if (!done_before) {
       object_.xml_of(object_.require(reply, "write"), "CompleteMultipartUploadResult");
     }
@@ -105,7 +106,11 @@ class Upload : public Store::Writer {
  private:
   void send_part() {
     if (id_.empty()) {
-      const S3Reply reply = object_.send("write", {.method = "POST", .query = {{"uploads", ""}}});
+      std::random_device random;
+      mark_ = fmt::format("{:08x}{:08x}", random(), random());
+      const std::string header = fmt::format("{}: {}", kUploadMarkHeader, mark_);
+      const S3Reply reply = object_.send(
+          "write", {.method = "POST", .query = {{"uploads", ""}}, .headers = {header}});
       id_ = object_.xml_of(reply, "InitiateMultipartUploadResult")
                 .first_child()
                 .child_value("UploadId");
@@ -132,9 +137,9 @@ class Upload : public Store::Writer {
 
   Object object_;
   std::string id_;
+  std::string mark_;
   std::string part_;
   std::size_t parts_ = 0;
-  std::uint64_t size_ = 0;
   pugi::xml_document completion_;
   std::deque<std::future<std::string>> in_flight_;
 };

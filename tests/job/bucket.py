@@ -10,6 +10,7 @@ from xml.sax.saxutils import escape
 
 PAGE = 7
 SMALLEST_PART = 5 << 20
+METADATA = "x-amz-meta-"
 
 
 def use_endpoint(monkeypatch, port, home):
@@ -38,6 +39,7 @@ class Bucket(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Request)
         self.objects = {}
+        self.metadata = {}
         self.uploads = {}
         self.begun = 0
         self.lock = threading.Lock()
@@ -71,7 +73,7 @@ class Bucket(ThreadingHTTPServer):
     def multipart(self, request):
         if "uploads" in request.query:
             self.begun += 1
-            self.uploads[str(self.begun)] = {}
+            self.uploads[str(self.begun)] = {METADATA: request.metadata}
             root = "InitiateMultipartUploadResult"
             return 200, f"<{root}><UploadId>{self.begun}</UploadId></{root}>"
         if (parts := self.uploads.get(request.query["uploadId"])) is None:
@@ -87,6 +89,7 @@ class Bucket(ThreadingHTTPServer):
         if any(len(body) < SMALLEST_PART for body in bodies[:-1]):
             return error(400, "EntityTooSmall")
         self.objects[request.key] = b"".join(bodies)
+        self.metadata[request.key] = parts[METADATA]
         return 200, "<CompleteMultipartUploadResult/>"
 
     def serve(self, request):
@@ -102,6 +105,7 @@ class Bucket(ThreadingHTTPServer):
             if request.headers["If-None-Match"] and request.key in self.objects:
                 return error(412, "PreconditionFailed")
             self.objects[request.key] = request.body
+            self.metadata[request.key] = request.metadata
             return 200, ""
         if request.command == "DELETE":
             self.objects.pop(request.key, None)
@@ -109,6 +113,7 @@ class Bucket(ThreadingHTTPServer):
         if request.key not in self.objects:
             return error(404, "NoSuchKey")
         if request.command == "HEAD":
+            request.metadata = self.metadata.get(request.key, {})
             return 200, self.objects[request.key]
         first, last = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
         return 206, self.objects[request.key][first : last + 1]
@@ -124,6 +129,7 @@ class Request(BaseHTTPRequestHandler):
         self.query = dict(parse_qsl(url.query, keep_blank_values=True))
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.etag = f'"{hashlib.sha256(self.body).hexdigest()}"'
+        self.metadata = {k: v for k, v in self.headers.items() if k.startswith(METADATA)}
         if (answer := self.server.interfere(self, self.serve)) is None:
             self.close_connection = True
             return
@@ -132,6 +138,8 @@ class Request(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", self.etag)
+        for name, value in self.metadata.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
 

@@ -128,6 +128,42 @@ def test_completing_an_upload_is_tried_again(bucket, large_file, fault):
     assert ckpt("verify", URL)[0]["ok"] and len(completions) == 2
 
 
+def test_another_object_of_the_same_size_does_not_pass_for_a_lost_upload(bucket, large_file):
+    def lose_upload(request, serve):
+        if request.command != "POST" or request.query.get("uploadId") not in bucket.uploads:
+            return serve()
+        serve()
+        bucket.objects[request.key] = bytes(len(bucket.objects[request.key]))
+        del bucket.metadata[request.key]
+        return error(504, "Timeout")
+
+    bucket.interfere = lose_upload
+    result = backstay("ckpt", "import", large_file, URL)
+
+    assert result.returncode == 1 and "NoSuchUpload" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("AWS_ENDPOINT_URL", "http://me:hush@127.0.0.1:{}"),
+        ("AWS_ENDPOINT_URL", "me:hush@127.0.0.1:{}"),
+        ("AWS_ENDPOINT_URL", "http://127.0.0.1:{}/?token=hush"),
+        ("AWS_REGION", "east/west"),
+    ],
+)
+def test_an_endpoint_or_region_that_would_change_the_url_is_refused(
+    bucket, monkeypatch, variable, value
+):
+    requests = []
+    bucket.interfere = lambda request, serve: requests.append(request) or serve()
+    monkeypatch.setenv(variable, value.format(bucket.server_port))
+    result = backstay("ckpt", "ls", URL)
+
+    assert result.returncode == 2 and variable.split("_")[1].lower() in result.stderr
+    assert "hush" not in result.stderr and requests == []
+
+
 def test_a_failed_upload_is_aborted(bucket, large_file):
     bucket.interfere = lambda request, serve: (
         error(403, "AccessDenied") if request.query.get("partNumber") == "2" else serve()
