@@ -53,6 +53,7 @@ Coordinator::Coordinator(JobSpec spec, Inheritance inheritance, Instant now)
       began_(now),
       has_run_before_(inheritance.predecessor != Predecessor::none),
       last_generation_(inheritance.base) {
+  timeline_.imported = inheritance.imported;
   if (finished_at(spec_, inheritance.stored)) {
     exit_ = exit_command(ExitStatus::finished, "");
   }

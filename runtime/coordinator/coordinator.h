@@ -33,6 +33,8 @@ struct Inheritance {
   bool has_committed = false;
   std::set<std::string> injected;
   Predecessor predecessor = Predecessor::none;
+  // Of the import that the job began with. Anything older is an earlier job's.
+  Generation imported;
 };
 
 // All of a job's decisions, as a pure state machine: reports and time go in, actions come out.

@@ -1,6 +1,7 @@
 #include "runtime/coordinator/office.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <sstream>
 #include <thread>
@@ -28,6 +29,14 @@ std::string epoch_key(std::int64_t number) {
 
 std::string renewal_key(std::int64_t number) {
   return fmt::format("{}/renewal-{:08}", kFolder, number);
+}
+
+std::string committed_key() {
+  return fmt::format("{}/{}", kFolder, kCommittedName);
+}
+
+Generation generation_by_clock() {
+  return Generation(static_cast<std::int64_t>(unix_seconds() * kGenerationsPerEpoch));
 }
 
 // Tells apart machines, their boots, and their network namespaces.
@@ -80,7 +89,7 @@ Office::Lease Office::look() {
 std::optional<Epoch> Office::take(const Lease& seen, const Endpoint& address) {
   // By the clock too, so that a job whose persistent folder was wiped never reuses a generation
   // that local disks still have.
-  const Generation by_clock(static_cast<std::int64_t>(unix_seconds() * kGenerationsPerEpoch));
+  const Generation by_clock = generation_by_clock();
   const Generation after_last = seen.holder ? seen.holder->base + kGenerationsPerEpoch : by_clock;
   const Epoch epoch{seen.epoch + 1, std::max(by_clock, after_last), address, this_machine(),
                     !seen.vacant()};
@@ -113,7 +122,21 @@ bool Office::has_committed() {
 }
 
 void Office::mark_committed() {
-  store_.put(fmt::format("{}/{}", kFolder, kCommittedName), {});
+  store_.put(committed_key(), {});
+}
+
+Generation Office::begin_import() {
+  const Generation generation = generation_by_clock();
+  store_.put(committed_key(), bytes_of(std::to_string(generation.value)));
+  return generation;
+}
+
+void Office::cancel_import() {
+  store_.remove(committed_key());
+}
+
+Generation Office::imported() {
+  return Generation(std::strtoll(read_or_empty(committed_key()).c_str(), nullptr, 10));
 }
 
 std::set<std::string> Office::injected() {

@@ -62,6 +62,11 @@ class Office {
 
   bool has_committed();
   void mark_committed();
+  // Records a commit ahead of an import, and returns the generation that the import is to have.
+  Generation begin_import();
+  void cancel_import();
+  // The generation of the import that the job began with, or 0.
+  Generation imported();
   std::set<std::string> injected();
   void mark_injected(const std::string& name);
 

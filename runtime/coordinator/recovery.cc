@@ -49,9 +49,15 @@ void Recovery::advance() {
     return;
   }
   const Inventory inventory = take_inventory();
-  const auto id = inventory.newest(line_of(inventory), unusable_);
+  auto id = inventory.newest(line_of(inventory), unusable_);
   const SlotPlan plan = fit_slots();
   Placement placement = place(plan.replicas);
+  // On the way back from damage, a step that can't be resharded is passed over, not refused.
+  while (id && !unusable_.empty() && inventory.ranks_of(*id) != placement.pieces() &&
+         !inventory.is_persistent(*id)) {
+    unusable_.insert(*id);
+    id = inventory.newest(line_of(inventory), unusable_);
+  }
   check(inventory, id, placement.pieces());
   outcome_ = Outcome{line_of(inventory), id, {}, plan, std::move(placement)};
   loaded_ = 0;
@@ -133,6 +139,7 @@ std::optional<std::pair<ckpt::ManifestHead, Assignment>> Recovery::plan_salvage(
 
 Inventory Recovery::take_inventory() const {
   Inventory inventory;
+  inventory.add_lineage({timeline_.imported});
   for (const auto& [id, member] : roster_.members()) {
     const std::string& address = member.join.address();
     inventory.add_lineage(ckpt::from_proto(member.join.lineage()));

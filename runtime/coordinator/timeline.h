@@ -32,6 +32,8 @@ struct Timeline {
   Placement placement;
   // Those of the latest steps.
   std::map<Step, double> losses;
+  // See Inheritance.
+  Generation imported;
 
   void note_loss(Step step, double loss);
   std::optional<double> loss_at(Step step) const;
