@@ -5,6 +5,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "ckpt/geometry.h"
 
@@ -119,6 +120,14 @@ bool PieceSummary::describes(const Layout& layout) const {
          fingerprint == ckpt::fingerprint(layout);
 }
 
+bool PieceSummary::describes(const PieceInfo& piece) const {
+  return describes(*piece.layout) && (!contents || contents == contents_of(piece.checksums));
+}
+
+std::uint32_t contents_of(std::span<const std::uint32_t> checksums) {
+  return checksum(std::as_bytes(checksums));
+}
+
 void StoredTensor::for_each_slice(const std::function<void(Rank, const Slice&)>& visit) const {
   Slice slice = whole(tensor, 0);
   for (Series rest = series; !rest.empty(); rest = rest.subspan(SeriesShape(tensor).width)) {
@@ -197,8 +206,8 @@ AtlasBuilder::Growing& AtlasBuilder::entry_for(const LogicalTensor& tensor) {
 
 void AtlasBuilder::add(const PieceRecord& piece) {
   const Layout& layout = *piece.layout;
-  const PieceSummary summary{piece.rank, layout.bytes, layout.chunk_bytes, piece.stored_bytes,
-                             fingerprint(layout)};
+  const PieceSummary summary{piece.rank,         layout.bytes,        layout.chunk_bytes,
+                             piece.stored_bytes, fingerprint(layout), piece.contents};
   if (!pieces_.emplace(piece.rank, summary).second) {
     throw Error("rank {}'s piece was saved twice", piece.rank);
   }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ckpt/manifest.h"
+#include "ckpt/piece.h"
 
 // Where the elements of a checkpoint's tensors lie. A tensor that is cut evenly over the ranks
 // takes the same room however many they are.
@@ -19,9 +20,15 @@ struct PieceSummary {
   std::uint64_t chunk_bytes = 0;
   std::uint64_t stored_bytes = 0;
   std::uint32_t fingerprint = 0;
+  std::optional<std::uint32_t> contents;
 
   bool describes(const Layout& layout) const;
+  // And its contents, if those are known.
+  bool describes(const PieceInfo& piece) const;
 };
+
+// One checksum for the checksums of a piece's chunks, which is the same in every tier.
+std::uint32_t contents_of(std::span<const std::uint32_t> checksums);
 
 struct StoredTensor {
   LogicalTensor tensor;

@@ -1,6 +1,7 @@
 #include "ckpt/catalog.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -20,20 +21,23 @@ struct Folder {
       const auto expiry = claim_expiry(name);
       const auto rank = parse_piece_name(name);
       has_manifest = has_manifest || name == kManifestName;
+      has_receipt = has_receipt || name == kReceiptName;
       pinned = pinned || name == kPinName;
       claimed = claimed || expiry > unix_seconds();
       if (rank) {
         ranks.insert(*rank);
       }
-      if (rank || expiry) {
+      if (rank || expiry || parse_draft_name(name)) {
         disposable.push_back(folder_of(id) + "/" + name);
       }
     }
   }
 
   bool held() const { return pinned || claimed; }
+  bool described() const { return has_manifest || has_receipt; }
 
   bool has_manifest = false;
+  bool has_receipt = false;
   bool pinned = false;
   bool claimed = false;
   std::set<Rank> ranks;
@@ -42,18 +46,35 @@ struct Folder {
 
 Entry examine(Store& store, CheckpointId id) {
   const Folder folder(store, id);
-  Entry entry{.id = id, .pinned = folder.pinned, .claimed = folder.claimed};
+  Entry entry{.id = id,
+              .pinned = folder.pinned,
+              .claimed = folder.claimed,
+              .has_receipt = folder.has_receipt};
   try {
-    if (folder.has_manifest) {
+    if (folder.described()) {
       entry.head = read_manifest_head(store, id);
       entry.lacks_pieces = !std::ranges::includes(folder.ranks, entry.head->ranks_here);
     }
   } catch (const NewerFormat&) {
     throw;
+  } catch (const CutShort& error) {
+    // Nobody is told of a commit before its receipt is durable.
+    entry.damage = folder.has_receipt ? error.what() : "";
   } catch (const Error& error) {
     entry.damage = error.what();
   }
-  return entry;
+  return !entry.damage.empty() && is_pruned(store, id) ? Entry{id} : entry;
+}
+
+std::vector<CheckpointId> list_ids(Store& store) {
+  std::vector<CheckpointId> ids;
+  for (const std::string& name : store.list("")) {
+    if (const auto id = parse_folder(name)) {
+      ids.push_back(*id);
+    }
+  }
+  std::ranges::sort(ids);
+  return ids;
 }
 
 bool is_good(const Entry& entry) {
@@ -75,16 +96,55 @@ std::set<CheckpointId> milestones(const std::vector<Entry>& entries, const Linea
   return ids;
 }
 
+// Whoever pins or claims writes a file and then looks for the manifest or the receipt. This removes
+// those two and then looks for their files. So at least one of the two sees the other.
+Folder uncommit(Store& store, CheckpointId id) {
+  // By name, which puts the manifest back before its receipt.
+  std::map<std::string, std::string> files;
+  for (const std::string& key : {receipt_key(id), manifest_key(id)}) {
+    try {
+      files[key] = store.get(key, kLargestManifest);
+    } catch (const Error&) {
+      // What is missing or can't be read is not worth putting back.
+    }
+    store.remove(key);
+    // Or a power cut could bring it back without what goes next.
+    store.sync(folder_of(id));
+  }
+  Folder folder(store, id);
+  if (folder.held() && !folder.described()) {
+    for (const auto& [key, bytes] : files) {
+      store.put(key, bytes_of(bytes));
+    }
+  }
+  return folder;
+}
+
+// Keeps the first Error in `problem`. Returns whether there was none this time.
+bool attempt(std::string& problem, const std::function<void()>& work) {
+  try {
+    work();
+    return true;
+  } catch (const Error& error) {
+    problem = problem.empty() ? error.what() : problem;
+    return false;
+  }
+}
+
+// Each piece must be seen to have arrived in full when there will be nothing to fall back to.
+void check_arrival(Store& store, CheckpointId id) {
+  for (const Rank rank : read_manifest_head(store, id).ranks_here) {
+    open_piece(store, id, rank);
+  }
+}
+
 }  // namespace
 
 std::vector<Entry> list_checkpoints(Store& store) {
   std::vector<Entry> entries;
-  for (const std::string& name : store.list("")) {
-    if (const auto id = parse_folder(name)) {
-      entries.push_back(examine(store, *id));
-    }
+  for (const CheckpointId id : list_ids(store)) {
+    entries.push_back(examine(store, id));
   }
-  std::ranges::sort(entries, {}, &Entry::id);
   return entries;
 }
 
@@ -112,21 +172,15 @@ std::vector<CheckpointId> choose_pruned(const std::vector<Entry>& entries,
   return pruned;
 }
 
-// Whoever pins or claims writes a file and then looks for the manifest. This removes the manifest
-// and then looks for their files. So at least one of the two sees the other.
 bool remove_checkpoint(Store& store, CheckpointId id) {
-  Folder folder(store, id);
-  if (folder.has_manifest && !folder.held()) {
-    const std::string manifest = store.get(manifest_key(id), kLargestManifest);
-    store.remove(manifest_key(id));
-    // Or a power cut could bring it back without its pieces.
-    store.sync(folder_of(id));
-    folder = Folder(store, id);
-    if (folder.held() && !folder.has_manifest) {
-      store.put(manifest_key(id), bytes_of(manifest));
-    }
+  if (store.is_link(folder_of(id))) {
+    return false;
   }
-  if (folder.held() || folder.has_manifest) {
+  Folder folder(store, id);
+  if (folder.described() && !folder.held()) {
+    folder = uncommit(store, id);
+  }
+  if (folder.held() || folder.described()) {
     return false;
   }
   for (const std::string& key : folder.disposable) {
@@ -153,31 +207,36 @@ void set_pinned(Store& store, CheckpointId id, bool pinned) {
   }
 }
 
-std::vector<ManifestHead> prune(Store& store, const ManifestHead& committed,
-                                const Retention& retention) {
-  std::vector<Entry> entries = list_checkpoints(store);
-  const std::vector<CheckpointId> pruned = choose_pruned(entries, committed, retention);
-  if (retention.keep == 1 && !pruned.empty()) {
-    // There will be nothing to fall back to, so each piece must be seen to have arrived in full.
-    for (const Rank rank : read_manifest_head(store, committed.checkpoint).ranks_here) {
-      open_piece(store, committed.checkpoint, rank);
+Pruning prune(Store& store, const ManifestHead& committed, const Retention& retention,
+              const std::vector<ManifestHead>& known) {
+  Pruning result;
+  std::vector<CheckpointId> ids;
+  if (!attempt(result.problem, [&] { ids = list_ids(store); })) {
+    return {known, result.problem};
+  }
+  std::vector<Entry> entries;
+  for (const CheckpointId id : ids) {
+    if (!attempt(result.problem, [&] { entries.push_back(examine(store, id)); })) {
+      // It may be pinned, or of a newer format.
+      entries.push_back({.id = id, .damage = result.problem, .pinned = true});
     }
   }
-  // One that can't be removed must not shield the rest.
-  std::exception_ptr failure;
-  for (const CheckpointId id : pruned) {
-    try {
-      if (remove_checkpoint(store, id)) {
-        std::erase_if(entries, [&](const Entry& entry) { return entry.id == id; });
-      }
-    } catch (const Error&) {
-      failure = std::current_exception();
+  std::vector<CheckpointId> pruned = choose_pruned(entries, committed, retention);
+  if (retention.keep == 1 && !pruned.empty() &&
+      !attempt(result.problem, [&] { check_arrival(store, committed.checkpoint); })) {
+    pruned.clear();
+  }
+  for (const Entry& entry : entries) {
+    bool removed = false;
+    if (std::ranges::binary_search(pruned, entry.id)) {
+      attempt(result.problem, [&] { removed = remove_checkpoint(store, entry.id); });
+    }
+    const auto before = std::ranges::find(known, entry.id, &ManifestHead::checkpoint);
+    if (!removed && (entry.head || (!entry.damage.empty() && before != known.end()))) {
+      result.kept.push_back(entry.head ? *entry.head : *before);
     }
   }
-  if (failure) {
-    std::rethrow_exception(failure);
-  }
-  return heads_of(entries);
+  return result;
 }
 
 std::vector<ManifestHead> heads_of(const std::vector<Entry>& entries) {

@@ -21,6 +21,8 @@ struct Entry {
   bool pinned = false;
   // Some program holds a Claim on it.
   bool claimed = false;
+  // It was committed, whatever has become of its manifest since.
+  bool has_receipt = false;
 };
 
 // Oldest first. Throws NewerFormat rather than pass over a checkpoint that it can't read.
@@ -41,16 +43,25 @@ struct Retention {
 std::vector<CheckpointId> choose_pruned(const std::vector<Entry>& entries,
                                         const ManifestHead& committed, const Retention& retention);
 
-// Removes the manifest, then the pieces, then the folder unless it holds files that aren't ours.
-// Returns false, and leaves the checkpoint whole, if it turns out to be pinned or claimed.
+// Removes the receipt, the manifest, the pieces, then the folder unless it holds files that aren't
+// ours. Returns false, and leaves the checkpoint whole, if it turns out to be pinned or claimed, or
+// its folder is a link.
 bool remove_checkpoint(Store& store, CheckpointId id);
 
 // Throws Error if the checkpoint was pruned first.
 void set_pinned(Store& store, CheckpointId id, bool pinned);
 
-// Applies choose_pruned() to a store, and returns the checkpoints that it still has.
-std::vector<ManifestHead> prune(Store& store, const ManifestHead& committed,
-                                const Retention& retention);
+struct Pruning {
+  // The checkpoints that the store still has, oldest first.
+  std::vector<ManifestHead> kept;
+  // The first thing that went wrong, if anything did.
+  std::string problem;
+};
+
+// Applies choose_pruned() to a store. A checkpoint that can't be read or removed holds up no other.
+// Those of `known` that can't be read just now are taken to be there still. Throws no Error.
+Pruning prune(Store& store, const ManifestHead& committed, const Retention& retention,
+              const std::vector<ManifestHead>& known = {});
 
 std::vector<ManifestHead> heads_of(const std::vector<Entry>& entries);
 

@@ -1,5 +1,6 @@
 #include "ckpt/claim.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cmath>
 #include <condition_variable>
@@ -68,8 +69,14 @@ std::optional<double> claim_expiry(const std::string& name) {
   return claim_name(expiry, nonce) == name ? std::optional<double>(expiry) : std::nullopt;
 }
 
+bool is_pruned(Store& store, CheckpointId id) {
+  return std::ranges::none_of(store.list(folder_of(id)), [](const std::string& name) {
+    return name == kManifestName || name == kReceiptName;
+  });
+}
+
 void require_unpruned(Store& store, CheckpointId id) {
-  if (!store.contains(folder_of(id), kManifestName)) {
+  if (is_pruned(store, id)) {
     throw Error("{} has just been pruned", store.describe(folder_of(id)));
   }
 }

@@ -34,7 +34,9 @@ class Claim {
 // The Unix time at which a claim expires, if this is the name of one.
 std::optional<double> claim_expiry(const std::string& name);
 
-// Throws Error unless the checkpoint's manifest is there.
+// Whether the checkpoint has neither a manifest nor a receipt.
+bool is_pruned(Store& store, CheckpointId id);
+// Throws Error if so.
 void require_unpruned(Store& store, CheckpointId id);
 
 }  // namespace backstay::ckpt

@@ -15,12 +15,17 @@ using Sources = std::vector<std::unique_ptr<PieceSource>>;
 
 class Copies : public PieceSource {
  public:
-  explicit Copies(Sources copies)
-      : PieceSource(copies.front()->info(), copies.front()->name()), copies_(std::move(copies)) {}
+  Copies(Sources copies, Complain complain)
+      : PieceSource(copies.front()->info(), copies.front()->name()),
+        copies_(std::move(copies)),
+        complain_(std::move(complain)) {}
 
   Chunks read(std::size_t first_chunk, MutableBytes into, const std::stop_token& stop) override {
     const std::size_t chunk_bytes = info().layout->chunk_bytes;
     Chunks bad = read_copy(0, first_chunk, into, stop);
+    if (complain_ && !bad.empty()) {
+      complain_(describe_damage(name(), bad));
+    }
     for (std::size_t copy = 1; copy < copies_.size(); ++copy) {
       std::erase_if(bad, [&](std::size_t chunk) {
         const MutableBytes rest = into.subspan((chunk - first_chunk) * chunk_bytes);
@@ -45,19 +50,24 @@ class Copies : public PieceSource {
   }
 
   Sources copies_;
+  Complain complain_;
 };
 
 }  // namespace
 
 std::unique_ptr<PieceSource> open_copies(const std::vector<Store*>& stores, CheckpointId id,
-                                         const PieceSummary& expected) {
+                                         const PieceSummary& expected, Complain complain) {
   Sources copies;
   std::vector<std::string> problems;
   for (Store* store : stores) {
     try {
       auto copy = open_piece(*store, id, expected.rank);
-      if (!expected.describes(*copy->info().layout)) {
+      if (!expected.describes(copy->info()) ||
+          (!copies.empty() && copy->info().checksums != copies[0]->info().checksums)) {
         throw Error("{} doesn't match its manifest", copy->name());
+      }
+      if (complain && copies.empty() && !problems.empty()) {
+        complain(problems[0]);
       }
       copies.push_back(std::move(copy));
     } catch (const NewerFormat&) {
@@ -69,7 +79,10 @@ std::unique_ptr<PieceSource> open_copies(const std::vector<Store*>& stores, Chec
   if (copies.empty()) {
     throw Error("{}", problems.at(0));
   }
-  return copies.size() == 1 ? std::move(copies[0]) : std::make_unique<Copies>(std::move(copies));
+  if (copies.size() == 1) {
+    return std::move(copies[0]);
+  }
+  return std::make_unique<Copies>(std::move(copies), std::move(complain));
 }
 
 }  // namespace backstay::ckpt

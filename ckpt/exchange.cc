@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "ckpt/catalog.h"
 #include "ckpt/element.h"
@@ -16,8 +17,7 @@ namespace {
 using nlohmann::json;
 
 constexpr const char* kDescription = "backstay";
-// Below that of any job.
-constexpr Generation kImported(1);
+constexpr const char* kChecksum = "backstay_checksum";
 constexpr std::uint64_t kAlignment = 8;
 constexpr std::int64_t kLastStep = 1'000'000'000'000;
 
@@ -26,6 +26,31 @@ std::int64_t count_in(const json& number, std::uint64_t most) {
     throw Error("it has an impossible step or rank");
   }
   return number;
+}
+
+// A tensor's checksum starts with what the header says of it. A file's is the sum of its tensors'
+// and its description's, so it holds when another program writes the same in another order.
+std::uint32_t checksum_of_entry(const LogicalTensor& tensor) {
+  return checksum(bytes_of(label_of(tensor) + " " + describe_type(tensor)));
+}
+
+std::string format_checksum(std::uint32_t sum) {
+  return fmt::format("{:08x}", sum);
+}
+
+std::uint32_t checksum_of_tensors(TensorReader& reader,
+                                  std::span<const LogicalTensor* const> tensors,
+                                  const Meter& meter) {
+  std::uint32_t finished = 0;
+  std::uint32_t current = 0;
+  stream(reader, tensors, [&](const Slice& part, Bytes bytes) {
+    if (part.first == 0) {
+      finished += std::exchange(current, checksum_of_entry(part.tensor));
+    }
+    current = checksum(bytes, current);
+    meter(bytes.size());
+  });
+  return finished + current;
 }
 
 std::string describe(const ManifestHead& head, std::span<const LogicalTensor* const> tensors) {
@@ -52,9 +77,12 @@ void export_safetensors(TensorReader& reader, std::vector<const LogicalTensor*> 
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const LogicalTensor* tensor) { return size_of(tensor->dtype); });
   std::map<std::string, std::string> metadata{{"format", "pt"}};
+  std::uint32_t sum = checksum_of_tensors(reader, tensors, meter);
   if (head != nullptr) {
     metadata[kDescription] = describe(*head, tensors);
+    sum += checksum(bytes_of(metadata[kDescription]));
   }
+  metadata[kChecksum] = format_checksum(sum);
   file.append(bytes_of(make_safetensors_header(tensors, metadata)), {});
   const Mapping buffer = Mapping::anonymous(kWindowBytes);
   for_each_window(tensors, kWindowBytes, [&](std::span<const Slice> window) {
@@ -66,27 +94,32 @@ void export_safetensors(TensorReader& reader, std::vector<const LogicalTensor*> 
   file.finish();
 }
 
-Import::Import(Store& source, const std::vector<std::string>& keys)
-    : source_(source), keys_(keys), head_{{kImported, Step(0)}, {kImported}} {
-  for (const std::string& key : keys_) {
+Import::Import(Store& source, const std::vector<std::string>& keys) : source_(source) {
+  for (const std::string& key : keys) {
+    File& file = files_.emplace_back(File{key});
     SafetensorsHeader header = read_safetensors_header(*source.open(key), source.describe(key));
     for (Slice& slice : header.tensors) {
       const DType type = slice.tensor.dtype;
-      items_.push_back({std::move(slice.tensor), &key, slice.offset, type});
+      const std::uint32_t sum = checksum_of_entry(slice.tensor);
+      items_.push_back({std::move(slice.tensor), &file, slice.offset, type, sum});
     }
-    if (keys_.size() == 1 && header.metadata.contains(kDescription)) {
+    if (keys.size() == 1 && header.metadata.contains(kDescription)) {
       adopt(header.metadata[kDescription]);
     }
+    if (header.metadata.contains(kChecksum)) {
+      file.expected_checksum = header.metadata[kChecksum];
+      file.checksum = checksum(bytes_of(header.metadata[kDescription]));
+    }
   }
-  std::map<std::string, const std::string*> holders;
+  std::map<std::string, const File*> holders;
   for (const Item& item : items_) {
-    if (const auto [first, added] = holders.emplace(label_of(item.tensor), item.key); !added) {
+    if (const auto [first, added] = holders.emplace(label_of(item.tensor), item.file); !added) {
       throw InputError("tensor {} is in {} and again in {}", first->first,
-                       source.describe(*first->second), source.describe(*item.key));
+                       source.describe(first->second->key), source.describe(item.file->key));
     }
   }
   if (items_.empty()) {
-    throw InputError("{} has no tensors", source.describe(keys_.at(0)));
+    throw InputError("{} has no tensors", source.describe(keys.at(0)));
   }
 }
 
@@ -103,11 +136,14 @@ void Import::adopt(const std::string& description) try {
     if (const auto found = owners.find(item.tensor.name); found != owners.end()) {
       item.tensor.name = found->at(0);
       item.tensor.owner = Rank(count_in(found->at(1), kMostRanks - 1));
+      if (label_of(item.tensor) != found.key()) {
+        throw Error("it takes tensor {} for {}", found.key(), label_of(item.tensor));
+      }
     }
   }
 } catch (const std::exception& error) {
-  throw InputError("the Backstay metadata of {} is damaged: {}", source_.describe(keys_.front()),
-                   error.what());
+  throw InputError("the Backstay metadata of {} is damaged: {}",
+                   source_.describe(files_.front().key), error.what());
 }
 
 std::uint64_t Import::bytes() const {
@@ -119,12 +155,12 @@ std::uint64_t Import::bytes() const {
 }
 
 void Import::start_afresh(std::span<const std::string_view> prefixes) {
-  head_ = {{kImported, Step(0)}, {kImported}};
-  std::erase_if(items_, [&](const Item& item) {
-    return item.tensor.owner || std::ranges::any_of(prefixes, [&](std::string_view prefix) {
-             return item.tensor.name.starts_with(prefix);
-           });
-  });
+  head_ = {};
+  for (Item& item : std::exchange(items_, {})) {
+    const auto has = [&](std::string_view prefix) { return item.tensor.name.starts_with(prefix); };
+    const bool dropped = item.tensor.owner || std::ranges::any_of(prefixes, has);
+    (dropped ? dropped_ : items_).push_back(std::move(item));
+  }
   const std::size_t weights = items_.size();
   for (Item& item : items_) {
     if (!fits_float(item.tensor.dtype)) {
@@ -143,26 +179,59 @@ void Import::start_afresh(std::span<const std::string_view> prefixes) {
 }
 
 // `from` counts the bytes of the tensor as it will be in the checkpoint.
-void Import::read(const Item& item, std::uint64_t from, MutableBytes into) {
-  if (item.key == nullptr) {
+void Import::read(Item& item, std::uint64_t from, MutableBytes into) {
+  if (item.file == nullptr) {
     return;
   }
-  if (std::exchange(open_key_, item.key) != item.key) {
-    file_ = source_.open(*item.key);
-  }
   if (item.stored_type == item.tensor.dtype) {
-    file_->read(item.offset + from, into, {});
+    read_stored(item, from, into);
     return;
   }
   std::vector<std::byte> halves(into.size() / 2);
-  file_->read(item.offset + from / 2, halves, {});
+  read_stored(item, from / 2, halves);
   for (std::size_t index = 0; index < into.size() / sizeof(float); ++index) {
     const auto value = static_cast<float>(value_at(item.stored_type, halves, index));
     std::memcpy(&into[index * sizeof value], &value, sizeof value);
   }
 }
 
-void Import::commit_to(Store& store, const Meter& meter) {
+// Each byte of an item is read once, and in order.
+void Import::read_stored(Item& item, std::uint64_t from, MutableBytes into) {
+  if (std::exchange(open_file_, item.file) != item.file) {
+    reader_ = source_.open(item.file->key);
+  }
+  reader_->read(item.offset + from, into, {});
+  item.checksum = checksum(into, item.checksum);
+}
+
+void Import::check_files() {
+  std::vector<std::byte> part;
+  for (Item& item : dropped_) {
+    const std::uint64_t size = item.file->expected_checksum ? whole(item.tensor, 0).bytes() : 0;
+    for (std::uint64_t done = 0; done < size; done += part.size()) {
+      part.resize(std::min(kLargestChunk, size - done));
+      read_stored(item, done, part);
+    }
+    item.file->checksum += item.checksum;
+  }
+  for (const Item& item : items_) {
+    if (item.file != nullptr) {
+      item.file->checksum += item.checksum;
+    }
+  }
+  for (const File& file : files_) {
+    if (file.expected_checksum && file.expected_checksum != format_checksum(file.checksum)) {
+      throw InputError(
+          "{} is damaged: it fails the checksum that it was exported with. If it was changed on "
+          "purpose, save it without {} in its metadata",
+          source_.describe(file.key), kChecksum);
+    }
+  }
+}
+
+void Import::commit_to(Store& store, Generation generation, const Meter& meter) {
+  head_.checkpoint.generation = generation;
+  head_.lineage = {generation};
   const auto layout = std::make_shared<Layout>(Layout{.bytes = bytes()});
   std::uint64_t end = 0;
   for (const Item& item : items_) {
@@ -185,8 +254,9 @@ void Import::commit_to(Store& store, const Meter& meter) {
     meter(chunk.size());
   };
   try {
-    write_manifest(store, head_,
-                   {write_new_piece(store, {head_.checkpoint, Rank(0), 1, layout}, fill)});
+    const PieceRecord piece = write_new_piece(store, {head_.checkpoint, Rank(0), 1, layout}, fill);
+    check_files();
+    write_manifest(store, head_, {piece});
   } catch (const Error&) {
     remove_checkpoint(store, head_.checkpoint);
     throw;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,7 +14,8 @@
 namespace backstay::ckpt {
 
 // Writes and finishes the file. With `head`, its metadata lets an import bring back the very
-// checkpoint, so give that only with all of the tensors.
+// checkpoint, so give that only with all of the tensors. Their checksum comes before them in the
+// file, so they are read, and metered, twice.
 void export_safetensors(TensorReader& reader, std::vector<const LogicalTensor*> tensors,
                         const ManifestHead* head, Store::Writer& file, const Meter& meter);
 
@@ -30,26 +33,39 @@ class Import {
   // Makes it the step 0 of a new run: 16-bit floats become fp32, and each tensor gets one of zeros
   // under each of `prefixes`. Tensors that have such a prefix already are dropped.
   void start_afresh(std::span<const std::string_view> prefixes);
-  void commit_to(Store& store, const Meter& meter);
+  // Throws InputError, and commits nothing, if a file has a checksum and fails it.
+  void commit_to(Store& store, Generation generation, const Meter& meter);
 
  private:
+  struct File {
+    std::string key;
+    // Only our own exports have one.
+    std::optional<std::string> expected_checksum;
+    std::uint32_t checksum = 0;
+  };
   struct Item {
     LogicalTensor tensor;
     // Null for zeros.
-    const std::string* key = nullptr;
+    File* file = nullptr;
     std::uint64_t offset = 0;
     DType stored_type = DType::f32;
+    // Of what has been read of it.
+    std::uint32_t checksum = 0;
   };
 
   void adopt(const std::string& description);
-  void read(const Item& item, std::uint64_t from, MutableBytes into);
+  void read(Item& item, std::uint64_t from, MutableBytes into);
+  void read_stored(Item& item, std::uint64_t from, MutableBytes into);
+  void check_files();
 
   Store& source_;
-  std::vector<std::string> keys_;
+  std::list<File> files_;
   ManifestHead head_;
   std::vector<Item> items_;
-  const std::string* open_key_ = nullptr;
-  std::unique_ptr<Store::Reader> file_;
+  // Left out of the checkpoint, but not of their files' checksums.
+  std::vector<Item> dropped_;
+  const File* open_file_ = nullptr;
+  std::unique_ptr<Store::Reader> reader_;
 };
 
 }  // namespace backstay::ckpt

@@ -1,7 +1,7 @@
 #include "ckpt/frame.h"
 
 #include <bit>
-#include <cstring>
+#include <cstddef>
 
 #include "base/checksum.h"
 
@@ -36,12 +36,15 @@ std::string frame(std::string_view payload, std::uint32_t version) {
 
 std::string_view take_frame(std::string_view& bytes, std::string_view name) {
   Header header{};
-  if (bytes.size() < sizeof header || !bytes.starts_with(kTag)) {
-    throw Error("{} is damaged: it is cut short or isn't a Backstay file", name);
+  if (!kTag.starts_with(bytes.substr(0, kTag.size()))) {
+    throw Error("{} is damaged: it isn't a Backstay file", name);
   }
-  std::memcpy(&header, bytes.data(), sizeof header);
+  bytes.copy(reinterpret_cast<char*>(&header), sizeof header);
+  if (bytes.size() < sizeof header || bytes.size() - sizeof header < header.payload_bytes) {
+    throw CutShort("{} is damaged: it is cut short", name);
+  }
   const std::string_view payload = bytes.substr(sizeof header, header.payload_bytes);
-  if (payload.size() != header.payload_bytes || checksum_of(header, payload) != header.checksum) {
+  if (checksum_of(header, payload) != header.checksum) {
     throw Error("{} is damaged: its description fails its checksum", name);
   }
   if (header.version > kFormatVersion) {

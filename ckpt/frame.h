@@ -19,6 +19,12 @@ class NewerFormat : public InputError {
   using InputError::InputError;
 };
 
+// The start of a frame without its end, as in a file that is still being written.
+class CutShort : public Error {
+ public:
+  using Error::Error;
+};
+
 std::string frame(std::string_view payload, std::uint32_t version = kFormatVersion);
 
 // Takes one frame off the front of `bytes` and returns its payload. `name` is for errors.

@@ -33,6 +33,10 @@ void validate(const Slice& slice, std::uint64_t piece_bytes) {
   if (size_of(slice.tensor.dtype) == 0) {
     throw Error("tensor {} has an unknown element type", name);
   }
+  if (const auto owner = slice.tensor.owner;
+      owner && (owner < Rank(0) || owner >= Rank(kMostRanks))) {
+    throw Error("tensor {} can't belong to rank {}", name, *owner);
+  }
   element_count(slice.tensor.shape);
   if (!box_fits(slice) || slice.first < 0 || slice.count < 0 ||
       slice.count > element_count(slice.box_shape) - slice.first) {

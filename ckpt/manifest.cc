@@ -21,9 +21,9 @@ void check_agreement(const ManifestHead& head, const Atlas& atlas) {
   }
 }
 
-Manifest read(Store& store, CheckpointId id, bool with_atlas) {
-  const std::string name = store.describe(manifest_key(id));
-  const std::string file = store.get(manifest_key(id), kLargestManifest);
+Manifest read(Store& store, const std::string& key, CheckpointId id, bool with_atlas) {
+  const std::string name = store.describe(key);
+  const std::string file = store.get(key, kLargestManifest);
   std::string_view rest = file;
   proto::ManifestHead head;
   proto::Atlas atlas;
@@ -66,6 +66,7 @@ ManifestHead write_manifest(Store& store, ManifestHead head, AtlasBuilder pieces
     throw Error("step {} has too many irregular slices for one manifest", head.checkpoint.step);
   }
   store.put(manifest_key(head.checkpoint), bytes_of(file));
+  store.put(receipt_key(head.checkpoint), bytes_of(file));
   return head;
 }
 
@@ -79,11 +80,15 @@ ManifestHead write_manifest(Store& store, ManifestHead head, std::vector<PieceRe
 }
 
 ManifestHead read_manifest_head(Store& store, CheckpointId id) {
-  return read(store, id, false).head;
+  return read(store, manifest_key(id), id, false).head;
 }
 
 Manifest read_manifest(Store& store, CheckpointId id) {
-  return read(store, id, true);
+  return read(store, manifest_key(id), id, true);
+}
+
+Manifest read_receipt(Store& store, CheckpointId id) {
+  return read(store, receipt_key(id), id, true);
 }
 
 }  // namespace backstay::ckpt

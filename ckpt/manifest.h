@@ -39,6 +39,8 @@ struct PieceRecord {
   Rank rank;
   std::shared_ptr<const Layout> layout;
   std::uint64_t stored_bytes = 0;
+  // See contents_of().
+  std::optional<std::uint32_t> contents;
 };
 
 constexpr std::uint64_t kLargestManifest = 1024 * kMiB;
@@ -51,14 +53,16 @@ struct Manifest {
   std::shared_ptr<const Atlas> atlas;
 };
 
-// Commits a checkpoint whose pieces are already durable in `store`. Fills in the parts of the head
-// that follow from the pieces, and the time, and returns it. If these are all of its pieces, and
-// their slices overlap or leave a hole, it throws and commits nothing.
+// Commits a checkpoint whose pieces are already durable in `store`, and then writes its receipt.
+// Fills in the parts of the head that follow from the pieces, and the time, and returns it. If
+// these are all of its pieces, and their slices overlap or leave a hole, it throws and commits
+// nothing.
 ManifestHead write_manifest(Store& store, ManifestHead head, AtlasBuilder pieces);
 ManifestHead write_manifest(Store& store, ManifestHead head, std::vector<PieceRecord> pieces);
 
-// Both verify the whole file. They throw NewerFormat, or Error with the file's name.
+// These verify the whole file. They throw NewerFormat, or Error with the file's name.
 ManifestHead read_manifest_head(Store& store, CheckpointId id);
 Manifest read_manifest(Store& store, CheckpointId id);
+Manifest read_receipt(Store& store, CheckpointId id);
 
 }  // namespace backstay::ckpt

@@ -16,6 +16,9 @@ enum class Compression { none, zstd };
 // so a damaged source throws, and never becomes a checkpoint.
 PieceRecord write_piece(Store& store, PieceSource& source, Compression compression,
                         const std::stop_token& stop);
+// The same, under another key than the piece's own.
+PieceRecord write_piece(Store& store, const std::string& key, PieceSource& source,
+                        Compression compression, const std::stop_token& stop);
 
 // Fills a zeroed chunk with the piece's bytes from `offset` on. Called for each chunk in turn.
 using ChunkFiller = std::function<void(std::uint64_t offset, MutableBytes chunk)>;
@@ -25,5 +28,7 @@ PieceRecord write_new_piece(Store& store, const PieceInfo& info, const ChunkFill
 
 // Throws Error, with the file's name, if it is missing or its index is damaged.
 std::unique_ptr<PieceSource> open_piece(Store& store, CheckpointId id, Rank rank);
+std::unique_ptr<PieceSource> open_piece(Store& store, const std::string& key, CheckpointId id,
+                                        Rank rank);
 
 }  // namespace backstay::ckpt

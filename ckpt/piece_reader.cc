@@ -120,8 +120,13 @@ std::uint64_t read_index(Store::Reader& file, const std::string& name, proto::Pi
 }  // namespace
 
 std::unique_ptr<PieceSource> open_piece(Store& store, CheckpointId id, Rank rank) {
-  const std::string name = store.describe(piece_key(id, rank));
-  auto file = store.open(piece_key(id, rank));
+  return open_piece(store, piece_key(id, rank), id, rank);
+}
+
+std::unique_ptr<PieceSource> open_piece(Store& store, const std::string& key, CheckpointId id,
+                                        Rank rank) {
+  const std::string name = store.describe(key);
+  auto file = store.open(key);
   proto::PieceIndex index;
   const std::uint64_t data_bytes = read_index(*file, name, index);
   try {

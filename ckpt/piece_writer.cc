@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/checksum.h"
+#include "ckpt/atlas.h"
 #include "ckpt/codec.h"
 #include "ckpt/frame.h"
 #include "ckpt/names.h"
@@ -38,11 +39,10 @@ void refuse(const PieceSource& source, const Chunks& bad) {
 
 class PieceWriter {
  public:
-  PieceWriter(Store& store, const PieceInfo& info, Compression compression)
+  PieceWriter(Store& store, const std::string& key, const PieceInfo& info, Compression compression)
       : info_(info),
         compression_(compression),
-        file_(store.create(piece_key(info_.checkpoint, info_.rank),
-                           compression == Compression::none ? info_.layout->bytes : 0)),
+        file_(store.create(key, compression == Compression::none ? info_.layout->bytes : 0)),
         index_(to_proto(info_)),
         types_(likely_types(*info_.layout)) {}
 
@@ -53,7 +53,8 @@ class PieceWriter {
     trailer += text_of(std::as_bytes(std::span(&written_, 1)));
     file_->append(bytes_of(trailer), {});
     file_->finish();
-    return {info_.rank, info_.layout, written_ + trailer.size()};
+    const std::span checksums(index_.checksums().data(), index_.checksums_size());
+    return {info_.rank, info_.layout, written_ + trailer.size(), contents_of(checksums)};
   }
 
   // Whole chunks, from number `chunk` on.
@@ -90,9 +91,15 @@ class PieceWriter {
 
 PieceRecord write_piece(Store& store, PieceSource& source, Compression compression,
                         const std::stop_token& stop) {
+  const std::string key = piece_key(source.info().checkpoint, source.info().rank);
+  return write_piece(store, key, source, compression, stop);
+}
+
+PieceRecord write_piece(Store& store, const std::string& key, PieceSource& source,
+                        Compression compression, const std::stop_token& stop) {
   throw_if_stopped(stop);
   const PieceInfo& info = source.info();
-  PieceWriter writer(store, info, compression);
+  PieceWriter writer(store, key, info, compression);
   if (const Slot* slot = source.slot()) {
     // Checked after it is written, which also shows that the slot didn't change meanwhile.
     ChunkCheck check(info, 0, slot->state(), stop);
@@ -110,7 +117,7 @@ PieceRecord write_piece(Store& store, PieceSource& source, Compression compressi
 
 PieceRecord write_new_piece(Store& store, const PieceInfo& info, const ChunkFiller& fill) {
   const Layout& layout = *info.layout;
-  PieceWriter writer(store, info, Compression::zstd);
+  PieceWriter writer(store, piece_key(info.checkpoint, info.rank), info, Compression::zstd);
   std::vector<std::byte> chunk;
   for (std::uint64_t offset = 0; offset < layout.bytes; offset += chunk.size()) {
     chunk.assign(std::min(layout.chunk_bytes, layout.bytes - offset), std::byte{0});

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <utility>
 
 #include "base/error.h"
@@ -159,10 +160,6 @@ std::vector<std::string> PosixStore::list(const std::string& folder) {
 }
 
 void PosixStore::remove(const std::string& key) {
-  const fs::path folder = fs::path(key).parent_path();
-  if (std::error_code ignored; !folder.empty() && fs::is_symlink(root_ / folder, ignored)) {
-    return;
-  }
   const auto call = key.ends_with('/') ? &rmdir : &unlink;
   if (call((root_ / key).c_str()) < 0 && errno != ENOENT && errno != ENOTEMPTY &&
       errno != ENOTDIR) {
@@ -172,6 +169,19 @@ void PosixStore::remove(const std::string& key) {
 
 void PosixStore::sync(const std::string& folder) {
   sync_folder(root_ / folder);
+}
+
+bool PosixStore::try_rename(const std::string& from, const std::string& to) {
+  if (std::rename((root_ / from).c_str(), (root_ / to).c_str()) < 0) {
+    return false;
+  }
+  sync_folder((root_ / to).parent_path());
+  return true;
+}
+
+bool PosixStore::is_link(const std::string& folder) {
+  std::error_code ignored;
+  return fs::is_symlink(root_ / folder, ignored);
 }
 
 std::string PosixStore::describe(const std::string& key) const {

@@ -6,8 +6,7 @@
 
 namespace backstay::ckpt {
 
-// A store in a folder, which is made when it is first written to. It never renames, and
-// removes nothing from a folder that is linked into it.
+// A store in a folder, which is made when it is first written to.
 class PosixStore : public Store {
  public:
   enum class Access {
@@ -25,6 +24,8 @@ class PosixStore : public Store {
   std::vector<std::string> list(const std::string& folder) override;
   void remove(const std::string& key) override;
   void sync(const std::string& folder) override;
+  bool try_rename(const std::string& from, const std::string& to) override;
+  bool is_link(const std::string& folder) override;
   std::string describe(const std::string& key) const override;
 
  private:

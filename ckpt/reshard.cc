@@ -6,6 +6,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "ckpt/copies.h"
 #include "ckpt/tensor_reader.h"
 
 namespace backstay::ckpt {
@@ -53,8 +54,15 @@ void check_same_model(const SlotSet& slots, Store& store, CheckpointId id) {
   check_same_model(*read_manifest(store, id).atlas, slots);
 }
 
-void reshard_piece(SlotSet& slots, Store& store, CheckpointId id, const std::stop_token& stop) {
-  TensorReader reader(store, id, stop);
+std::vector<std::string> reshard_piece(SlotSet& slots, Store& store, CheckpointId id,
+                                       const std::stop_token& stop, Store* spare) {
+  std::vector<Store*> stores{&store, spare};
+  std::erase(stores, nullptr);
+  std::vector<std::string> problems;
+  const Complain complain = [&](const std::string& problem) { problems.push_back(problem); };
+  TensorReader reader(
+      read_manifest(store, id).atlas,
+      [&](const PieceSummary& piece) { return open_copies(stores, id, piece, complain); }, stop);
   const Layout& layout = slots.layout();
   check_same_model(reader.atlas(), slots);
   const int index = slots.evict_for(id);
@@ -65,6 +73,7 @@ void reshard_piece(SlotSet& slots, Store& store, CheckpointId id, const std::sto
     slot->checksums()[chunk] = checksum(rest.first(std::min(layout.chunk_bytes, rest.size())));
   }
   slots.table().publish(index, id);
+  return problems;
 }
 
 }  // namespace backstay::ckpt

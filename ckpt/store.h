@@ -49,6 +49,11 @@ class Store {
   virtual void remove(const std::string& key) = 0;
   // Returns once the removals in a folder are durable.
   virtual void sync(const std::string& folder) = 0;
+  // Moves a file over another in its folder, at once and durably. Returns false, with nothing
+  // changed, where that can't be done, so nothing may depend on it.
+  virtual bool try_rename(const std::string& /*from*/, const std::string& /*to*/) { return false; }
+  // Whether a folder is a link to one that lives elsewhere.
+  virtual bool is_link(const std::string& /*folder*/) { return false; }
   // The key as a user would look for it.
   virtual std::string describe(const std::string& key) const = 0;
 

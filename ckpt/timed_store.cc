@@ -206,6 +206,14 @@ class TimedStore : public Store {
     watch_->run(folder, [=](Store& store) { store.sync(folder); });
   }
 
+  bool try_rename(const std::string& from, const std::string& to) override {
+    return watch_->result_of(to, [=](Store& store) { return store.try_rename(from, to); });
+  }
+
+  bool is_link(const std::string& folder) override {
+    return watch_->result_of(folder, [=](Store& store) { return store.is_link(folder); });
+  }
+
   std::string describe(const std::string& key) const override {
     return watch_->store().describe(key);
   }

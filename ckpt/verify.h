@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "ckpt/lineage.h"
+#include "ckpt/frame.h"
+#include "ckpt/piece.h"
 #include "ckpt/store.h"
 
 namespace backstay::ckpt {
@@ -12,10 +14,24 @@ namespace backstay::ckpt {
 // with the file's name, for each that is damaged or missing.
 std::vector<std::string> verify(Store& store, CheckpointId id, const Meter& meter = {});
 
-// Writes the damaged files of a committed checkpoint anew, from the same checkpoint in `others`,
-// and returns their names. A file is replaced only once each of its chunks has been found intact
-// somewhere. `is_local` says that `store` is one node's folder in the local tier.
-std::vector<std::string> repair(Store& store, bool is_local, CheckpointId id,
-                                const std::vector<Store*>& others);
+// Reads all of a piece, and throws Error if a chunk is bad.
+void check_chunks(PieceSource& piece, const Meter& meter = {});
+
+// Throws Error if the checkpoint has a damaged receipt. One that is missing or cut short is no
+// damage, since it comes after the commit.
+void check_receipt(Store& store, CheckpointId id);
+
+// What is wrong, or nothing if `check` doesn't throw. A newer format is not a problem of this kind.
+template <class Check>
+std::optional<std::string> problem_of(Check check) {
+  try {
+    check();
+    return std::nullopt;
+  } catch (const NewerFormat&) {
+    throw;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
 
 }  // namespace backstay::ckpt

@@ -39,6 +39,16 @@ LogicalTensor read_tensor(const proto::Tensor& in) {
           in.has_owner() ? std::optional(read_rank(in.owner(), kMostRanks)) : std::nullopt};
 }
 
+void write_contents(std::optional<std::uint32_t> contents, auto& piece) {
+  if (contents) {
+    piece.set_contents(*contents);
+  }
+}
+
+std::optional<std::uint32_t> read_contents(const auto& piece) {
+  return piece.has_contents() ? std::optional(piece.contents()) : std::nullopt;
+}
+
 // Lists each logical tensor once, however many slices refer to it.
 class TensorTable {
  public:
@@ -172,6 +182,7 @@ proto::ManifestBody to_proto(const std::vector<PieceRecord>& pieces) {
     proto::Piece& piece = *body.add_pieces();
     write_piece(record.rank, *record.layout, table, piece);
     piece.set_stored_bytes(record.stored_bytes);
+    write_contents(record.contents, piece);
   }
   return body;
 }
@@ -180,7 +191,7 @@ std::vector<PieceRecord> from_proto(const proto::ManifestBody& body) {
   std::vector<PieceRecord> pieces;
   for (const proto::Piece& piece : body.pieces()) {
     pieces.push_back({read_rank(piece.rank(), kMostRanks), read_layout(piece, body.tensors()),
-                      piece.stored_bytes()});
+                      piece.stored_bytes(), read_contents(piece)});
   }
   return pieces;
 }
@@ -194,6 +205,7 @@ proto::Atlas to_proto(const Atlas& atlas) {
     piece.set_chunk_bytes(summary.chunk_bytes);
     piece.set_stored_bytes(summary.stored_bytes);
     piece.set_fingerprint(summary.fingerprint);
+    write_contents(summary.contents, piece);
   }
   for (const StoredTensor& stored : atlas.tensors()) {
     proto::Atlas::Entry& entry = *out.add_entries();
@@ -207,7 +219,7 @@ Atlas from_proto(const proto::Atlas& atlas) {
   std::vector<PieceSummary> pieces;
   for (const proto::Atlas::Piece& piece : atlas.pieces()) {
     pieces.push_back({read_rank(piece.rank(), kMostRanks), piece.bytes(), piece.chunk_bytes(),
-                      piece.stored_bytes(), piece.fingerprint()});
+                      piece.stored_bytes(), piece.fingerprint(), read_contents(piece)});
   }
   std::vector<StoredTensor> tensors;
   tensors.reserve(atlas.entries_size());

@@ -121,9 +121,12 @@ void LocalDisk::commit(const ckpt::ManifestHead& head, std::vector<ckpt::PieceRe
 
 void LocalDisk::prune(ckpt::CheckpointId committed, std::vector<ckpt::CheckpointId> in_use) {
   if (const auto head = head_of(committed)) {
-    auto kept = ckpt::prune(store_, *head, {kCheckpointsKept, std::move(in_use)});
+    auto pruning = ckpt::prune(store_, *head, {kCheckpointsKept, std::move(in_use)}, heads());
     const std::scoped_lock lock(mutex_);
-    heads_ = std::move(kept);
+    heads_ = std::move(pruning.kept);
+    if (!pruning.problem.empty()) {
+      throw Error("{}", pruning.problem);
+    }
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/units.h"
 #include "ckpt/diff.h"
-#include "ckpt/names.h"
+#include "ckpt/repair.h"
 #include "ckpt/verify.h"
 #include "runtime/cli/ckpt_commands.h"
 #include "runtime/cli/ckpt_json.h"
@@ -42,11 +42,12 @@ Findings check(const StoredCheckpoint& checkpoint, const std::vector<StoredCheck
     if (!entry.head && entry.damage.empty()) {
       continue;
     }
-    if (!store->contains(ckpt::folder_of(checkpoint.id), ckpt::kManifestName)) {
+    std::optional<ckpt::Claim> claim;
+    if (ckpt::is_pruned(*store, checkpoint.id) ||
+        ckpt::problem_of([&, &store = store] { claim.emplace(*store, checkpoint.id); })) {
       findings.pruned = true;
       continue;
     }
-    const ckpt::Claim claim(*store, checkpoint.id);
     std::vector<std::string> problems = ckpt::verify(*store, checkpoint.id, bar.meter());
     if (!problems.empty() && !donors.empty()) {
       std::ranges::move(ckpt::repair(*store, checkpoint.tier == ckpt::Tier::local, checkpoint.id,
@@ -57,6 +58,23 @@ Findings check(const StoredCheckpoint& checkpoint, const std::vector<StoredCheck
     std::ranges::move(problems, std::back_inserter(findings.problems));
   }
   return findings;
+}
+
+// A repair changes what the folders show.
+State state_after(const Findings& findings, const StoredCheckpoint& checkpoint,
+                  const std::string& dir) {
+  if (!findings.problems.empty()) {
+    return State::damaged;
+  }
+  if (findings.repaired.empty() && checkpoint.state != State::damaged) {
+    return checkpoint.state;
+  }
+  for (const StoredCheckpoint& now : find_checkpoints(dir, std::nullopt)) {
+    if (now.id == checkpoint.id && now.tier == checkpoint.tier) {
+      return now.state;
+    }
+  }
+  return State::incomplete;
 }
 
 void print_findings(const StoredCheckpoint& checkpoint, std::string_view verdict,
@@ -106,8 +124,7 @@ ExitStatus run_verify(const CkptFlags& flags) {
     if (findings.pruned) {
       continue;
     }
-    const State mended = checkpoint.state == State::damaged ? State::whole : checkpoint.state;
-    const State state = findings.problems.empty() ? mended : State::damaged;
+    const State state = state_after(findings, checkpoint, flags.dir);
     const bool intact = state == State::whole || state == State::abandoned;
     any_intact = any_intact || intact;
     any_problem = any_problem || state == State::damaged;

@@ -5,9 +5,12 @@
 #include "base/units.h"
 #include "ckpt/exchange.h"
 #include "ckpt/open_store.h"
+#include "runtime/agent/local_disk.h"
 #include "runtime/cli/ckpt_commands.h"
 #include "runtime/cli/ckpt_json.h"
 #include "runtime/cli/progress_bar.h"
+#include "runtime/coordinator/office.h"
+#include "runtime/report/event_log.h"
 #include "runtime/train/shard.h"
 
 namespace backstay::cli {
@@ -73,8 +76,29 @@ std::vector<std::string> files_of(const Place& source) {
   return names;
 }
 
-void report(const CkptFlags& flags, const char* verb, Step step, std::size_t tensors,
-            std::uint64_t bytes, const std::string& to) {
+// A job looks for an import only in its persistent folder, and only before it has a history.
+void check_target(const std::string& dir, ckpt::Store& store) {
+  if (!ckpt::is_url(dir)) {
+    std::error_code missing;
+    const std::string name = std::filesystem::canonical(dir, missing).filename();
+    const bool is_local = agent::is_node_folder(name) || !agent::node_folders(dir).empty();
+    if (is_local || store.contains("", report::kEventLogName)) {
+      throw InputError("{} is a job's {} folder: import into <persistent-ckpt-dir>/<job-name>", dir,
+                       is_local ? "local" : "log");
+    }
+  }
+  for (const ckpt::Entry& entry : ckpt::list_checkpoints(store)) {
+    if (entry.head || !entry.damage.empty()) {
+      throw InputError("{} has checkpoints already: import under a new job's name", dir);
+    }
+  }
+  if (coordinator::Office(store).look().epoch > 0) {
+    throw InputError("a job has run in {}: import under a new job's name", dir);
+  }
+}
+
+void announce(const CkptFlags& flags, const char* verb, Step step, std::size_t tensors,
+              std::uint64_t bytes, const std::string& to) {
   if (flags.json) {
     print({{"step", step.value}, {"tensors", tensors}, {"bytes", bytes}, {"to", to}});
   } else {
@@ -103,13 +127,13 @@ ExitStatus run_export(const CkptFlags& flags) {
   try {
     const ckpt::ManifestHead* head = flags.weights_only ? nullptr : checkpoint.stored().head();
     ckpt::export_safetensors(checkpoint.reader(), tensors, head, *out.store->create(name, 0),
-                             ProgressBar("exporting", bytes).meter());
+                             ProgressBar("exporting", 2 * bytes).meter());
   } catch (const std::exception&) {
     out.store->remove(name);
     throw;
   }
-  report(flags, "exported", checkpoint.stored().id.step, tensors.size(), bytes,
-         out.store->describe(name));
+  announce(flags, "exported", checkpoint.stored().id.step, tensors.size(), bytes,
+           out.store->describe(name));
   return ExitStatus::finished;
 }
 
@@ -120,17 +144,18 @@ ExitStatus run_import(const CkptFlags& flags) {
     import.start_afresh(train::Shard::kMomentPrefixes);
   }
   const auto store = ckpt::open_store(flags.dir);
-  for (const ckpt::Entry& entry : ckpt::list_checkpoints(*store)) {
-    if (entry.head || !entry.damage.empty()) {
-      throw InputError("{} has checkpoints already: import under a new job's name", flags.dir);
-    }
+  check_target(flags.dir, *store);
+  // The record comes first, so that no job trains from scratch after an import that was killed.
+  coordinator::Office office(*store);
+  const Generation generation = office.begin_import();
+  try {
+    import.commit_to(*store, generation, ProgressBar("importing", import.bytes()).meter());
+  } catch (const Error&) {
+    office.cancel_import();
+    throw;
   }
-  if (!store->list("office").empty()) {
-    throw InputError("a job has run in {}: import under a new job's name", flags.dir);
-  }
-  import.commit_to(*store, ProgressBar("importing", import.bytes()).meter());
-  report(flags, "imported", import.head().checkpoint.step, import.tensors(), import.bytes(),
-         flags.dir);
+  announce(flags, "imported", import.head().checkpoint.step, import.tensors(), import.bytes(),
+           flags.dir);
   return ExitStatus::finished;
 }
 

@@ -36,7 +36,7 @@ void add_ckpt_commands(CLI::App& app, std::function<ExitStatus()>& chosen) {
   add_on_dir("show", "List the newest checkpoint's flags and tensors", run_show);
   add_on_dir("digest", "Hash the newest checkpoint's tensors", run_digest);
   add_on_dir("pin", "Keep the newest checkpoint from being pruned", run_pin)
-      .add_flag("--remove", flags->unpin, "Let it be pruned again");
+      .add_flag("--remove", flags->unpin, "Let the newest pinned one be pruned again");
 
   CLI::App& verify = add_on_dir("verify", "Check every byte against its checksum", run_verify);
   auto* repair = verify.add_flag("--repair", flags->repair, "Mend damage from other copies");

@@ -54,6 +54,19 @@ Json show_as_json(OpenCheckpoint& checkpoint) {
   return out;
 }
 
+// Those of the step asked for, or else of the newest step that has a pin. Damaged ones too.
+std::vector<StoredCheckpoint> find_pinned(const CkptFlags& flags) {
+  std::vector<StoredCheckpoint> checkpoints = find_checkpoints(flags.dir, flags.step);
+  std::erase_if(checkpoints, [](const StoredCheckpoint& each) { return !each.pinned(); });
+  if (checkpoints.empty()) {
+    throw InputError("{} has no pinned checkpoint{}", flags.dir,
+                     flags.step ? fmt::format(" of step {}", *flags.step) : "");
+  }
+  const Step step = checkpoints.back().id.step;
+  std::erase_if(checkpoints, [&](const StoredCheckpoint& each) { return each.id.step != step; });
+  return checkpoints;
+}
+
 }  // namespace
 
 ExitStatus run_ls(const CkptFlags& flags) {
@@ -109,13 +122,8 @@ ExitStatus run_digest(const CkptFlags& flags) {
 }
 
 ExitStatus run_pin(const CkptFlags& flags) {
-  std::vector<StoredCheckpoint> checkpoints;
-  if (flags.unpin && flags.step) {
-    // A damaged one too.
-    checkpoints = find_checkpoints(flags.dir, flags.step);
-  } else {
-    checkpoints = {find_newest(flags.dir, flags.step)};
-  }
+  const std::vector<StoredCheckpoint> checkpoints =
+      flags.unpin ? find_pinned(flags) : std::vector{find_newest(flags.dir, flags.step)};
   for (const StoredCheckpoint& checkpoint : checkpoints) {
     for (const auto& [store, entry] : checkpoint.parts) {
       if (entry.head || flags.unpin) {

@@ -1,5 +1,6 @@
 #include "runtime/coordinator/shell.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <utility>
 
@@ -61,10 +62,19 @@ Inheritance Shell::inherit() {
       record(report::Warning{entry.damage});
     }
   }
+  stored_ = ckpt::heads_of(entries);
   marked_committed_ = office_.has_committed();
+  // The record may have been lost in a crash, or left out of a copy of the folder.
+  if (!stored_.empty() || std::ranges::any_of(entries, &ckpt::Entry::has_receipt)) {
+    mark_committed();
+  }
   const auto in_order = epoch_.number > 1 ? Predecessor::concluded : Predecessor::none;
-  return {epoch_.base, entries, marked_committed_, office_.injected(),
-          epoch_.seized ? Predecessor::vanished : in_order};
+  return {epoch_.base,
+          entries,
+          marked_committed_,
+          office_.injected(),
+          epoch_.seized ? Predecessor::vanished : in_order,
+          office_.imported()};
 }
 
 void Shell::run(const std::stop_token& stop) {
@@ -191,18 +201,23 @@ ManifestResult Shell::commit(const WriteManifest& order) {
       check_files(store_, order.head.checkpoint, body);
     }
     check_office();
-    result.stored = {ckpt::write_manifest(store_, order.head, std::move(pieces))};
+    stored_.push_back(ckpt::write_manifest(store_, order.head, std::move(pieces)));
   } catch (const Error& error) {
     result.error = error.what();
     return result;
   }
+  ckpt::Pruning pruning{stored_};
   try {
     check_office();
     mark_committed();
-    result.stored = ckpt::prune(store_, order.head, retention_);
+    pruning = ckpt::prune(store_, order.head, retention_, stored_);
   } catch (const Error& error) {
-    record(report::Warning{fmt::format("old checkpoints were not pruned: {}", error.what())});
+    pruning.problem = error.what();
   }
+  if (!pruning.problem.empty()) {
+    record(report::Warning{"old checkpoints were not pruned: " + pruning.problem});
+  }
+  result.stored = stored_ = std::move(pruning.kept);
   return result;
 }
 

@@ -52,6 +52,8 @@ class Shell {
   Office office_;
   Epoch epoch_;
   ckpt::Retention retention_;
+  // What the store was last seen to have. Only its thread uses this.
+  std::vector<ckpt::ManifestHead> stored_;
   std::unique_ptr<AgentStreams> streams_;
   report::EventLog log_;
   report::Terminal terminal_;

@@ -1,8 +1,9 @@
 find_package(rapidcheck REQUIRED)
 
 backstay_test(ckpt_test
-  SOURCES catalog_test.cc codec_test.cc manifest_test.cc piece_test.cc reshard_test.cc
-          retention_test.cc slot_test.cc store_test.cc timed_store_test.cc transfer_test.cc
+  SOURCES catalog_test.cc codec_test.cc manifest_test.cc piece_test.cc repair_test.cc
+          reshard_test.cc retention_test.cc slot_test.cc store_test.cc timed_store_test.cc
+          transfer_test.cc
   LIBRARIES backstay_ckpt backstay_manifest_proto rapidcheck)
 
 backstay_test(storage_test

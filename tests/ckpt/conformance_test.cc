@@ -8,7 +8,9 @@
 #include "ckpt/claim.h"
 #include "ckpt/names.h"
 #include "ckpt/open_store.h"
+#include "ckpt/repair.h"
 #include "ckpt/verify.h"
+#include "tests/ckpt/memory_store.h"
 #include "tests/ckpt/saves.h"
 #include "tests/ckpt/simulated_disk.h"
 
@@ -162,6 +164,17 @@ TEST_P(Conformance, SavesPinsPrunesAndRestoresCheckpoints) {
   ASSERT_THAT(committed_steps(*store_), ElementsAre(1, 3, 4));
   EXPECT_THAT(verify(*store_, id_of(1, 1)), IsEmpty());
   EXPECT_TRUE(restores(*store_, id_of(1, 4)));
+}
+
+TEST_P(Conformance, RepairsAPieceAndLeavesNoDraft) {
+  MemoryStore donor;
+  save_step(donor, 1);
+  const CheckpointId id = save_step(*store_, 1).checkpoint;
+  store_->put(piece_key(id, Rank(1)), bytes_of("damaged"));
+
+  EXPECT_EQ(repair(*store_, false, id, {&donor}).size(), 1);
+  EXPECT_TRUE(restores(*store_, id));
+  EXPECT_EQ(store_->list(folder_of(id)), donor.list(folder_of(id)));
 }
 
 INSTANTIATE_TEST_SUITE_P(Stores, Conformance, testing::ValuesIn(kinds()),

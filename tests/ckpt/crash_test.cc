@@ -2,6 +2,9 @@
 
 #include "base/error.h"
 #include "ckpt/names.h"
+#include "ckpt/repair.h"
+#include "ckpt/verify.h"
+#include "tests/ckpt/memory_store.h"
 #include "tests/ckpt/saves.h"
 #include "tests/ckpt/simulated_disk.h"
 
@@ -26,7 +29,9 @@ class CrashTest : public testing::TestWithParam<Access> {
     void save(std::int64_t step) {
       const ManifestHead head = save_step(store, step, compression);
       promised = step;
-      prune(store, head, {1});
+      if (const std::string problem = prune(store, head, {1}).problem; !problem.empty()) {
+        throw Error("{}", problem);
+      }
     }
 
     Compression compression;
@@ -46,7 +51,10 @@ class CrashTest : public testing::TestWithParam<Access> {
       ASSERT_TRUE(restores(found, id_of(1, step))) << "step " << step;
     }
     for (const Entry& entry : list_checkpoints(found)) {
-      torn_manifests_ += entry.damage.empty() ? 0 : 1;
+      torn_manifests_ += !entry.head && found.contains(folder_of(entry.id), kManifestName) ? 1 : 0;
+      // Only a power cut can leave what looks like damage, and never in what was committed.
+      ASSERT_TRUE(entry.damage.empty() || (loss == Loss::some && !entry.has_receipt))
+          << entry.damage;
     }
     prune(found, save_step(found, 99), {1});
     ASSERT_THAT(found.list(""), ElementsAre(folder_of(id_of(1, 99))));
@@ -105,6 +113,43 @@ TEST_P(CrashTest, AFailureOrAFullDiskAtEveryCallLosesNothingAndBlocksNoLaterSave
     }
   }
   EXPECT_GT(failed_saves, 40);
+}
+
+// Each copy of the piece has a chunk that the other lacks. This disk refuses to rename.
+TEST_P(CrashTest, AKillAPowerCutOrAFailureAtEveryCallOfARepairLosesNoChunk) {
+  const CheckpointId id = id_of(1, 10);
+  const std::string key = piece_key(id, Rank(0));
+  const bool is_local = GetParam() == Access::direct;
+  MemoryStore donor;
+  save_step(donor, 10, Compression::none);
+  donor.files[key][9000] ^= 1;
+  int failures = 0;
+  for (int bad = 0, calls = 0; bad <= calls; ++bad) {
+    SCOPED_TRACE(fmt::format("seed 1, call {}", bad));
+    Run run(GetParam());
+    run.save(10);
+    std::string bytes = run.store.get(key, kMiB);
+    bytes[10] ^= 1;
+    run.store.put(key, bytes_of(bytes));
+    const auto check_repairable = [&](Loss loss) {
+      ScratchStore found(GetParam());
+      run.disk.cut_power(found.describe(""), loss, random_);
+      repair(found, is_local, id, {&donor});
+      EXPECT_TRUE(restores(found, id));
+    };
+    calls = 0;
+    run.disk.before_call = [&](std::string_view) {
+      if (calls++ != bad) {
+        return 0;
+      }
+      std::ranges::for_each(kLosses, check_repairable);
+      return EIO;
+    };
+    failures += problem_of([&] { repair(run.store, is_local, id, {&donor}); }) ? 1 : 0;
+    run.disk.before_call = nullptr;
+    check_repairable(Loss::none);
+  }
+  EXPECT_GT(failures, 10);
 }
 
 INSTANTIATE_TEST_SUITE_P(Tiers, CrashTest, testing::Values(Access::direct, Access::sequential));

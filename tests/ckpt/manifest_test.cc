@@ -83,6 +83,17 @@ TEST(Manifest, RefusesTwoRanksThatEachHoldAllOfATensor) {
               ThrowsMessage<Error>(HasSubstr("part of tensor buffer twice")));
 }
 
+TEST(Manifest, RefusesAnOwnerThatCouldNotBeReadBack) {
+  for (const std::int64_t owner : {std::int64_t{-5}, kMostRanks}) {
+    MemoryStore store;
+    EXPECT_THAT(
+        [&] {
+          commit(store, {packed({whole({"t", DType::f32, {4}, Rank(owner)}, 0)})});
+        },
+        ThrowsMessage<Error>(HasSubstr("can't belong to rank")));
+  }
+}
+
 TEST(Manifest, TakesNoMoreRoomForATensorThatIsCutOverMoreRanks) {
   const auto size_with = [](std::int64_t ranks, int tensors) {
     std::vector<Layout> layouts;

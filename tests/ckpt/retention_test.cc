@@ -45,11 +45,7 @@ TEST(Retention, NeverTakesTheLastGoodCheckpointForOneThatArrivedDamaged) {
     save_step(store, 10);
     const ManifestHead head = save_step(store, 20);
     damage(store);
-    try {
-      prune(store, head, {1});
-    } catch (const Error& error) {
-      EXPECT_THAT(error.what(), HasSubstr(piece));
-    }
+    EXPECT_THAT(prune(store, head, {1}).problem, testing::AnyOf("", HasSubstr(piece)));
     EXPECT_THAT(verify(store, id_of(1, 10)), IsEmpty());
   }
 }
@@ -85,7 +81,7 @@ TEST(Retention, APinThatComesJustBeforeTheManifestGoesStillHolds) {
     }
   } store;
   save_step(store, 1);
-  EXPECT_EQ(prune(store, save_step(store, 2), {1}).size(), 2);
+  EXPECT_EQ(prune(store, save_step(store, 2), {1}).kept.size(), 2);
   EXPECT_THAT(verify(store, id_of(1, 1)), IsEmpty());
 }
 
@@ -100,8 +96,63 @@ TEST(Retention, ACheckpointThatCannotBeRemovedShieldsNoOther) {
   } store;
   save_step(store, 1);
   save_step(store, 2);
-  EXPECT_THROW(prune(store, save_step(store, 3), {1}), Error);
+  const Pruning pruning = prune(store, save_step(store, 3), {1});
+  EXPECT_EQ(pruning.problem, "permission denied");
+  EXPECT_THAT(steps_of(pruning.kept), ElementsAre(1, 3));
   EXPECT_THAT(committed_steps(store), ElementsAre(1, 3));
+}
+
+TEST(Retention, ACheckpointThatCannotBeReadShieldsNoOtherAndIsNotForgotten) {
+  struct FailingStore : MemoryStore {
+    std::vector<std::string> list(const std::string& folder) override {
+      return folder == unlistable ? throw Error("cannot list") : MemoryStore::list(folder);
+    }
+    std::unique_ptr<Reader> open(const std::string& key) override {
+      return key == manifest_key(id_of(1, 3)) ? throw Error("bad sector") : MemoryStore::open(key);
+    }
+    std::string unlistable = folder_of(id_of(1, 1));
+  } store;
+  std::vector<ManifestHead> known;
+  for (const std::int64_t step : {1, 2, 3, 4, 5}) {
+    known.push_back(save_step(store, step));
+  }
+  store.files[manifest_key(id_of(1, 2))] = frame("", kFormatVersion + 1);
+
+  const Pruning pruning = prune(store, known.back(), {1}, known);
+  EXPECT_EQ(pruning.problem, "cannot list");
+  EXPECT_THAT(steps_of(pruning.kept), ElementsAre(1, 2, 5));
+  EXPECT_EQ(store.list("").size(), 3);
+
+  store.unlistable = "";
+  EXPECT_THAT(steps_of(prune(store, known.back(), {1}, known).kept), ElementsAre(1, 2, 3, 4, 5));
+}
+
+TEST(Catalog, AManifestThatIsMissingOrCutShortIsDamageOnlyOnceItHasAReceipt) {
+  MemoryStore whole;
+  const CheckpointId id = save_step(whole, 1).checkpoint;
+  const std::string manifest = whole.files[manifest_key(id)];
+  for (std::size_t size = 0; size <= manifest.size(); ++size) {
+    MemoryStore store = whole;
+    store.files[manifest_key(id)].resize(size);
+    if (size == manifest.size()) {
+      store.remove(manifest_key(id));
+    }
+    EXPECT_THAT(list_checkpoints(store).at(0).damage, HasSubstr(manifest_key(id))) << size;
+    store.remove(receipt_key(id));
+    const Entry entry = list_checkpoints(store).at(0);
+    EXPECT_TRUE(!entry.head && entry.damage.empty()) << size;
+  }
+}
+
+TEST(Catalog, ACheckpointThatIsPrunedWhileItIsListedIsNotDamaged) {
+  struct RacingStore : MemoryStore {
+    std::unique_ptr<Reader> open(const std::string& key) override {
+      files.clear();
+      return MemoryStore::open(key);
+    }
+  } store;
+  save_step(store, 1);
+  EXPECT_EQ(list_checkpoints(store).at(0).damage, "");
 }
 
 TEST(Claim, IsRenewedBeforeTheOldOneGoes) {
@@ -131,36 +182,16 @@ TEST(Retention, LeavesFilesThatAreNotOursAndCheckpointsThatAreLinkedIn) {
   for (const std::string& key : {folder + "/rank-00000.piece.bak", folder_of(id_of(1, 3))}) {
     store.put(key, {});
   }
+  store.put(draft_key(id_of(1, 2), Rank(0), 7), {});
+  set_pinned(store, id_of(1, 1), true);
+  set_pinned(store, id_of(1, 1), false);
+  { const Claim claim(store, id_of(1, 1)); }
   prune(store, save_step(store, 4), {1});
 
-  EXPECT_THAT(verify(other_job, id_of(1, 1)), IsEmpty());
+  EXPECT_THAT(other_job.list(linked),
+              ElementsAre("manifest", "rank-00000.piece", "rank-00001.piece", "receipt"));
   EXPECT_THAT(store.list(folder), ElementsAre("rank-00000.piece.bak"));
   EXPECT_TRUE(store.contains("", folder_of(id_of(1, 3))));
-}
-
-TEST(Repair, JoinsTheGoodChunksOfTwoDamagedCopiesAndRebuildsAManifest) {
-  ScratchStore store;
-  ScratchStore other;
-  const CheckpointId id = save_step(store, 1).checkpoint;
-  save_step(other, 1, Compression::none);
-  store.flip_bit(piece_key(id, Rank(0)), 10);
-  other.flip_bit(piece_key(id, Rank(0)), 9000);
-  store.remove(piece_key(id, Rank(1)));
-  store.flip_bit(manifest_key(id), 30);
-
-  EXPECT_EQ(repair(store, false, id, {&other}).size(), 3);
-  EXPECT_THAT(verify(store, id), IsEmpty());
-  EXPECT_TRUE(restores(store, id));
-}
-
-TEST(Repair, LeavesAFileAloneWhenAChunkIsBadEverywhere) {
-  MemoryStore store;
-  const CheckpointId id = save_step(store, 1).checkpoint;
-  store.files[piece_key(id, Rank(0))][10] ^= 1;
-  MemoryStore other = store;
-
-  EXPECT_THAT(repair(store, false, id, {&other}), IsEmpty());
-  EXPECT_EQ(store.files, other.files);
 }
 
 }  // namespace

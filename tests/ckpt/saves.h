@@ -44,12 +44,17 @@ inline bool restores(Store& store, CheckpointId id) {
   return true;
 }
 
-inline std::vector<std::int64_t> committed_steps(Store& store) {
+inline std::vector<std::int64_t> steps_of(const std::vector<ManifestHead>& heads) {
   std::vector<std::int64_t> steps;
-  for (const ManifestHead& head : heads_of(list_checkpoints(store))) {
+  steps.reserve(heads.size());
+  for (const ManifestHead& head : heads) {
     steps.push_back(head.checkpoint.step.value);
   }
   return steps;
+}
+
+inline std::vector<std::int64_t> committed_steps(Store& store) {
+  return steps_of(heads_of(list_checkpoints(store)));
 }
 
 }  // namespace backstay::ckpt

@@ -12,7 +12,7 @@ void fuzz(std::string_view input) {
   MemoryStore store;
   store.files["file"] = input;
   Import import(store, {"file"});
-  import.commit_to(store, [](std::uint64_t) {});
+  import.commit_to(store, backstay::Generation(1), [](std::uint64_t) {});
   if (!verify(store, import.head().checkpoint).empty()) {
     std::abort();
   }

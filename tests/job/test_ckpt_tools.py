@@ -10,6 +10,7 @@ import subprocess
 import numpy
 import pytest
 from jobs import BACKSTAY, ROOT, STEPS, Job, backstay, ckpt, fingerprint, flip_byte
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 TIERS = ["--simulate-nodes=2", "--local-ckpt-dir=local"]
@@ -78,6 +79,7 @@ def test_repair(trained, tier):
     flip_byte(trained.checkpoint(20, folder) / "manifest")
     flip_byte(trained.checkpoint(20, folder) / "rank-00000.piece")
     (trained.checkpoint(10, folder) / "rank-00001.piece").unlink()
+    flip_byte(trained.checkpoint(20, folder) / "receipt")
     before = fingerprint(trained.folder)
     assert not any(row["ok"] for row in ckpt("verify", folder, "--repair", status=1))
     assert fingerprint(trained.folder) == before
@@ -88,6 +90,137 @@ def test_repair(trained, tier):
     assert [len(row["repaired"]) for row in rows] == [1, 2]
     assert all(row["ok"] for row in ckpt("verify", folder))
     assert trained.digest(folder=folder) == digest
+
+
+def test_a_node_that_lost_its_manifest_and_a_piece_is_named_and_gets_both_back(trained):
+    folder = trained.checkpoint(20, trained.local / "node-0")
+    before = fingerprint(trained.folder)
+    lost = [folder / "manifest", folder / "rank-00001.piece"]
+    for path in lost:
+        path.unlink()
+
+    problems = ckpt("verify", trained.local, status=1)[1]["problems"]
+    assert all(str(path) in problem for path, problem in zip(lost, problems, strict=True))
+    assert ckpt("verify", trained.local, "--repair")[1]["repaired"] == list(map(str, lost))
+    assert fingerprint(trained.folder) == before
+
+
+def test_a_repair_that_leaves_a_piece_missing_is_not_called_whole(trained):
+    shutil.rmtree(trained.local / "node-1")
+    folder = trained.checkpoint(20, trained.local / "node-0")
+    flip_byte(folder / "manifest")
+    (folder / "receipt").unlink()
+    (folder / "rank-00001.piece").unlink()
+    flags = ["--step=20", "--repair", f"--from={trained.persistent}"]
+
+    assert ckpt("verify", trained.local, *flags, status=1)[0]["state"] == "incomplete"
+
+
+def test_a_manifest_that_is_being_written_is_no_damage(trained):
+    (trained.checkpoint(20) / "receipt").unlink()
+    (trained.checkpoint(20) / "manifest").write_bytes(b"")
+
+    assert [row["state"] for row in ckpt("verify", trained.persistent)] == ["whole", "incomplete"]
+    assert ckpt("show", trained.persistent)["step"] == 10
+
+
+def test_a_copied_checkpoint_that_lost_its_manifest_stops_the_job(trained):
+    shutil.rmtree(trained.persistent / "office")
+    shutil.rmtree(trained.checkpoint(10))
+    (trained.checkpoint(20) / "manifest").unlink()
+
+    assert "no checkpoint is usable" in trained.run(status=1)
+
+
+def test_unpinning_takes_the_newest_pin_even_in_a_linked_folder(trained):
+    folder = trained.checkpoint(10)
+    folder.symlink_to(folder.rename(trained.folder / "elsewhere"))
+    for step in (10, 20):
+        ckpt("pin", trained.persistent, f"--step={step}")
+
+    assert [ckpt("pin", trained.persistent, "--remove")["step"] for _ in range(2)] == [20, 10]
+    assert not any(row["pinned"] for row in ckpt("ls", trained.persistent))
+    again = backstay("ckpt", "pin", trained.persistent, "--remove")
+    assert again.returncode == 2 and "no pinned checkpoint" in again.stderr
+
+
+def test_one_import_does_not_repair_another(trained):
+    for step in (10, 20):
+        path = exported(trained, f"--step={step}")
+        ckpt("import", path, trained.folder / str(step), "--weights-only")
+    (ours,), (theirs,) = (ckpt("ls", trained.folder / name) for name in ("10", "20"))
+    flip_byte(trained.checkpoint(0, trained.folder / "10") / "rank-00000.piece")
+    flags = ["--repair", f"--from={trained.folder / '20'}"]
+
+    assert ours["generation"] != theirs["generation"]
+    assert ckpt("verify", trained.folder / "10", *flags, status=1)[0]["repaired"] == []
+
+
+@pytest.mark.parametrize("damage", [None, "manifest", "rank-00000.piece", "folder"])
+def test_a_job_starts_from_its_import_or_not_at_all_whatever_local_disks_have(trained, damage):
+    path = exported(trained, "--weights-only")
+    shutil.rmtree(trained.persistent)
+    ckpt("import", path, trained.persistent, "--weights-only")
+    # They name the folder that the fixture was copied from.
+    for owner in trained.local.glob("*/owner"):
+        owner.unlink()
+    if damage is None:
+        trained.run(*TIERS, steps=25)
+        assert trained.restores()[-1] == (0, ["persistent"])
+        return
+    if damage == "folder":
+        shutil.rmtree(trained.checkpoint(0))
+    else:
+        flip_byte(trained.checkpoint(0) / damage)
+    before = fingerprint(trained.folder)
+
+    assert "no checkpoint is usable" in trained.run(*TIERS, status=1)
+    assert fingerprint(trained.folder) == before
+
+
+@pytest.mark.parametrize("target", ["local/job", "local/job/node-0/", "runs/job"])
+def test_import_refuses_a_folder_where_no_job_would_look(trained, target):
+    result = backstay("ckpt", "import", exported(trained), trained.folder / target)
+
+    assert result.returncode == 2 and "import into <persistent-ckpt-dir>" in result.stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--weights-only"]])
+@pytest.mark.parametrize("where", [b'"step\\":2', b"lm_head.weigh", "weights", "moments"])
+def test_import_refuses_an_export_with_a_flipped_bit(trained, where, flags):
+    path = exported(trained)
+    data = bytearray(path.read_bytes())
+    if isinstance(where, bytes):
+        data[data.index(where) + len(where)] ^= 1
+    else:
+        data[len(data) // 6 if where == "weights" else -1] ^= 1
+    path.write_bytes(data)
+    result = backstay("ckpt", "import", path, trained.folder / "copy", *flags)
+
+    assert result.returncode == 2 and f"{path} is damaged" in result.stderr
+    assert not any(each.is_file() for each in (trained.folder / "copy").rglob("*"))
+
+
+def test_an_export_that_the_safetensors_package_wrote_again_keeps_its_checksum(trained):
+    path = exported(trained, "--weights-only")
+    with safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    tensors = load_file(path)
+    save_file(tensors, path, metadata)
+    assert ckpt("import", path, trained.folder / "same")["tensors"] == len(tensors)
+
+    save_file(tensors | {"lm_head.weight": -tensors["lm_head.weight"]}, path, metadata)
+    assert "checksum" in backstay("ckpt", "import", path, trained.folder / "changed").stderr
+
+
+@pytest.mark.parametrize("owner", [["t", -5], ["t", 1 << 20], ["t", 0.5], ["t", 1], ["u", 0]])
+def test_import_refuses_an_impossible_owner(tmp_path, owner):
+    description = {"step": 1, "identity": {}, "settings": {}, "owners": {"t@rank-0": owner}}
+    path = tmp_path / "bad.safetensors"
+    save_file({"t@rank-0": numpy.zeros(1)}, path, {"backstay": json.dumps(description)})
+    result = backstay("ckpt", "import", path, tmp_path / "job")
+
+    assert result.returncode == 2 and "Backstay metadata" in result.stderr
 
 
 def test_a_job_resumes_exactly_from_its_export(trained, undisturbed):

@@ -78,10 +78,8 @@ def test_a_damaged_checkpoint_gives_way_to_an_older_one(job, undisturbed, name, 
 
     assert job.restores()[-1] == (20, ["persistent"])
     assert job.digest() == undisturbed(4)
-    # With no manifest it is no checkpoint, just as if the save had been cut short.
-    if (name, damage) != ("manifest", "delete"):
-        assert verified.returncode == 1 and str(path) in verified.stdout
-        assert "warning" in output and str(path.relative_to(job.folder)) in output
+    assert verified.returncode == 1 and str(path) in verified.stdout
+    assert "warning" in output and str(path.relative_to(job.folder)) in output
 
 
 @pytest.mark.parametrize("name", ["manifest", "rank-00000.piece"])
