@@ -61,9 +61,10 @@ ckpt::LoadResult Pipeline::restore_piece(const proto::Restore& order, int index,
     const bool other_layout = result.other_layout || slots->rank().value >= order.saved_pieces();
     if (!result.whole && other_layout && order.may_reshard()) {
       result.problems.clear();
-      ckpt::reshard_piece(*slots, persistent_, id, stop);
+      ckpt::Store* spare = local_ != nullptr && local_->has(id) ? &local_->store() : nullptr;
+      result.problems = ckpt::reshard_piece(*slots, persistent_, id, stop, spare);
       result.whole = true;
-      result.tiers = {Tier::persistent};
+      result.tiers = {Tier::persistent, result.problems.empty() ? Tier::persistent : Tier::local};
     } else if (!result.whole && other_layout) {
       result.problems.push_back(
           fmt::format("rank {}'s step {} was saved at another layout", slots->rank(), id.step));

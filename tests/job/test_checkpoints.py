@@ -1,7 +1,9 @@
 """What the tiers leave on disk, and the commands that look at it."""
 
 import json
+import shutil
 
+import pytest
 from jobs import STEPS, backstay, flip_byte
 
 ALL_TIERS = ["--simulate-nodes=2", "--local-ckpt-dir=local", "--replica-interval=10"]
@@ -36,6 +38,46 @@ def test_pruning_spares_files_that_are_not_ours(job):
     job.run("--keep=1", steps=20)
 
     assert list(notes.parent.iterdir()) == [notes]
+
+
+def test_a_checkpoint_that_cannot_be_pruned_is_reported_and_shields_no_other(job):
+    job.run(steps=10)
+    job.run(steps=20)
+    manifest = job.checkpoint(10) / "manifest"
+    manifest.unlink()
+    manifest.mkdir()
+
+    assert "old checkpoints were not pruned" in job.run("--keep=1", steps=30)
+    assert [step for step, _, _ in listed(job.persistent)] == [10, 30]
+
+
+@pytest.mark.parametrize("offset", [None, -1], ids=["chunk", "index"])
+def test_resharding_takes_what_is_damaged_from_the_local_disk(job, offset):
+    job.run("--nproc-per-node=4", "--local-ckpt-dir=local", steps=20)
+    job.run("--nproc-per-node=4", "--local-ckpt-dir=local", steps=21)
+    for folder in (job.persistent, job.local / "node-0"):
+        shutil.rmtree(job.checkpoint(21, folder))
+    piece = job.checkpoint(20) / "rank-00001.piece"
+    flip_byte(piece, offset)
+    output = job.run("--nproc-per-node=3", "--local-ckpt-dir=local", steps=21)
+
+    assert job.restores()[-1] == (20, ["local", "persistent"])
+    assert f"{piece.relative_to(job.folder)} is damaged" in output
+    before, after = (event["loss"] for event in job.events("step", step=21))
+    assert after == pytest.approx(before, rel=1e-5)
+
+
+def test_resharding_goes_back_from_damage_to_an_older_persistent_step(job):
+    for steps in (10, 20, 30):
+        job.run("--nproc-per-node=4", "--local-ckpt-dir=local", steps=steps)
+    # Step 20 is left only on the local disk, from which it can't be resharded.
+    shutil.rmtree(job.checkpoint(20))
+    for folder in (job.persistent, job.local / "node-0"):
+        (job.checkpoint(30, folder) / "rank-00001.piece").write_bytes(b"damaged")
+    output = job.run("--nproc-per-node=3", "--local-ckpt-dir=local", steps=31)
+
+    assert job.restores()[-1] == (10, ["persistent"])
+    assert "rank-00001.piece is damaged" in output and "step 30 can't be restored" in output
 
 
 def test_digest_tells_steps_apart_and_refuses_damage(job, undisturbed):
