@@ -3,12 +3,13 @@
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import BACKSTAY, ENDLESS, MODEL
+from jobs import BACKSTAY, ENDLESS, MODEL, ckpt
 
 pytestmark = pytest.mark.long
 
@@ -42,6 +43,36 @@ def test_memory_descriptors_and_disk_level_off_over_200_saves_and_20_kills(job, 
     for series in zip(*footprints, strict=True):
         assert min(series[-7:]) <= 1.2 * max(series[:7])
     assert job.digest() == undisturbed(4, last)
+
+
+def peak_memory(job, flags):
+    """Runs two ranks until they have saved. The most that the agent and a rank had resident."""
+    saves = len(job.committed("persistent"))
+    process = job.start(*flags, "--nproc-per-node=2", steps=ENDLESS)
+    job.wait_for("committed", saves + 2, tier="persistent")
+    pids = [job.pid_of(node=0), job.pid_of(rank=0), job.pid_of(rank=1)]
+    status = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
+    job.stop(process)
+    agent, *ranks = (int(kib) << 10 for kib in re.findall(r"VmHWM:\s+(\d+)", status))
+    return agent, max(ranks)
+
+
+def test_a_resume_needs_no_more_memory_than_a_fresh_start(job):
+    flags = ["--hidden-size=768", "--ffn-hidden-size=2048", "--num-layers=4"]
+    flags += ["--global-batch-size=2", "--local-ckpt-dir=local", "--persistent-ckpt-interval=3"]
+    fresh = peak_memory(job, flags)
+    peaks = {"local": peak_memory(job, flags)}
+    shutil.rmtree(job.local)
+    peaks["persistent"] = peak_memory(job, flags)
+    job.run(*flags, steps=job.committed("persistent")[-1] + 1)
+    peaks["resharded"] = peak_memory(job, flags)
+
+    assert [sources for _, sources in job.restores()] == [["local"], *[["persistent"]] * 3]
+    # Far less than a second copy of one rank's half would take.
+    allowance = ckpt("ls", job.local)[-1]["bytes"] / 10
+    print(f"fresh: {fresh}, resumed: {peaks}, allowance: {allowance}")
+    for source, (agent, rank) in peaks.items():
+        assert agent <= fresh[0] + allowance and rank <= fresh[1] + allowance, source
 
 
 @pytest.mark.parametrize("seed", range(3))
