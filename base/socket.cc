@@ -5,6 +5,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -120,6 +121,14 @@ Fd connect_to(const Endpoint& endpoint, Seconds patience, const std::stop_token&
   checked(TEMP_FAILURE_RETRY(connect(socket.get(), address->ai_addr, address->ai_addrlen)),
           "connect to", endpoint.text());
   return socket;
+}
+
+void allow_many_sockets() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
 }
 
 Probe probe(const Endpoint& endpoint, Seconds patience) {

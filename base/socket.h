@@ -28,6 +28,9 @@ Endpoint local_endpoint(const Fd& socket);
 Fd connect_to(const Endpoint& endpoint, Seconds patience, const std::stop_token& stop = {});
 void set_patience(const Fd& socket, Seconds patience);
 
+// Raises this process's limit on descriptors, often 1,024, as far as it may.
+void allow_many_sockets();
+
 enum class Probe { listening, refused, silent };
 Probe probe(const Endpoint& endpoint, Seconds patience);
 

@@ -2,12 +2,14 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <system_error>
 #include <utility>
 
 #include "base/error.h"
@@ -23,6 +25,10 @@ namespace {
 constexpr Seconds kHandshakePatience{5};
 constexpr Seconds kTransferPatience{60};
 constexpr std::size_t kMostConnections = 1024;
+constexpr std::size_t kMostUnproven = 256;
+// The time that a handshake is sure of, when others are waiting for its place.
+constexpr Seconds kCrowdedPatience{0.25};
+constexpr int kSweepMilliseconds = 50;
 constexpr std::size_t kLargestRequest = kKiB;
 constexpr std::size_t kLargestReply = 256 * kMiB;
 
@@ -171,33 +177,60 @@ PieceServer::~PieceServer() = default;
 void PieceServer::accept_connections(const std::stop_token& stop) {
   const Breaker breaker(stop, break_socket(listener_));
   std::list<Connection> connections;
-  while (!stop.stop_requested()) {
-    Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    connections.remove_if([](const Connection& each) { return each.done.load(); });
-    if (!socket || connections.size() >= kMostConnections) {
+  WatchClock clock;
+  for (bool short_of_resources = false; !stop.stop_requested();) {
+    const bool has_room =
+        make_room(connections, clock.read()) && !std::exchange(short_of_resources, false);
+    // Without room, callers wait in the kernel's queue.
+    pollfd caller{listener_.get(), static_cast<short>(has_room ? POLLIN : 0), 0};
+    if (poll(&caller, 1, has_room && connections.empty() ? -1 : kSweepMilliseconds) <= 0) {
       continue;
     }
-    Connection& connection = connections.emplace_back();
-    connection.socket = std::move(socket);
-    connection.thread = std::jthread([this, &connection](const std::stop_token& closing) {
-      try {
-        serve(connection.socket, closing);
-      } catch (const Error&) {
-        // The peer hung up, or was a stranger. Whoever wanted the piece reports the failure.
-      }
-      shutdown(connection.socket.get(), SHUT_RDWR);
-      connection.done = true;
-    });
+    Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (!socket) {
+      short_of_resources = true;
+      continue;
+    }
+    Connection& connection = connections.emplace_back(std::move(socket), clock.read());
+    try {
+      connection.thread = std::jthread([this, &connection](const std::stop_token& closing) {
+        try {
+          serve(connection, closing);
+        } catch (const Error&) {
+          // The peer hung up, or was a stranger. Whoever wanted the piece reports the failure.
+        }
+        shutdown(connection.socket.get(), SHUT_RDWR);
+        connection.stage = Stage::done;
+      });
+    } catch (const std::system_error&) {
+      connections.pop_back();
+      short_of_resources = true;
+    }
   }
 }
 
-void PieceServer::serve(const Fd& socket, const std::stop_token& stop) {
+// Drops connections that are done or overdue. Returns whether there is room for another.
+bool PieceServer::make_room(std::list<Connection>& connections, Instant now) {
+  std::size_t unproven = std::ranges::count_if(
+      connections, [](const Connection& each) { return each.stage == Stage::unproven; });
+  // Oldest first. A socket's own timeout would start again with each byte that a stranger drips.
+  connections.remove_if([&](const Connection& each) {
+    const Seconds patience = unproven < kMostUnproven ? kHandshakePatience : kCrowdedPatience;
+    const bool overdue = each.stage == Stage::unproven && now - each.accepted > patience;
+    unproven -= overdue ? 1 : 0;
+    return overdue || each.stage == Stage::done;
+  });
+  return unproven < kMostUnproven && connections.size() < kMostConnections;
+}
+
+void PieceServer::serve(Connection& connection, const std::stop_token& stop) {
+  const Fd& socket = connection.socket;
   const Breaker breaker(stop, break_socket(socket));
   const int on = 1;
   setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  set_patience(socket, kHandshakePatience);
-  TrustedSocket peer(socket, secret_, TrustedSocket::Side::server, "a peer");
   set_patience(socket, kTransferPatience);
+  TrustedSocket peer(socket, secret_, TrustedSocket::Side::server, "a peer");
+  connection.stage = Stage::trusted;
   proto::PieceRequest request;
   parse(peer.receive(kLargestRequest), request, "a request");
   proto::PieceReply reply;

@@ -23,7 +23,8 @@ struct PieceRequest {
   bool on_disk = false;
 };
 
-// Serves this node's pieces to whoever has the job's secret.
+// Serves this node's pieces to whoever has the job's secret. Those that have yet to prove it are
+// limited in number and in time, so strangers can't use up the node's threads or descriptors.
 class PieceServer {
  public:
   // Called on the server's threads, several at once. Throws Error if the node has no such piece.
@@ -36,14 +37,17 @@ class PieceServer {
   Endpoint endpoint() const { return local_endpoint(listener_); }
 
  private:
+  enum class Stage { unproven, trusted, done };
   struct Connection {
     Fd socket;
-    std::atomic<bool> done = false;
+    Instant accepted;
+    std::atomic<Stage> stage = Stage::unproven;
     std::jthread thread;
   };
 
   void accept_connections(const std::stop_token& stop);
-  void serve(const Fd& socket, const std::stop_token& stop);
+  static bool make_room(std::list<Connection>& connections, Instant now);
+  void serve(Connection& connection, const std::stop_token& stop);
 
   Secret secret_;
   Open open_;

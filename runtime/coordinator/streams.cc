@@ -20,6 +20,8 @@ namespace {
 
 constexpr int kLargestMessage = 256 * kMiB;
 constexpr Seconds kConnectPatience{2};
+// By default, gRPC keeps a stranger's idle connection for two minutes.
+constexpr int kHandshakeMilliseconds = 5000;
 
 gpr_timespec deadline_in(Seconds time) {
   return gpr_time_add(
@@ -60,6 +62,8 @@ struct ServerStream {
 class AgentStreams::Server {
  public:
   Server(Endpoint where, const ckpt::Secret& secret) : endpoint(std::move(where)) {
+    // Each agent takes a descriptor, and so does each stranger until its handshake times out.
+    allow_many_sockets();
     start_grpc();
     grpc::SslServerCredentialsOptions tls(
         GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
@@ -70,6 +74,7 @@ class AgentStreams::Server {
     builder.AddListeningPort(address, grpc::SslServerCredentials(tls), &endpoint.port);
     // Otherwise two coordinators could share one port.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);
     builder.SetMaxReceiveMessageSize(kLargestMessage);
     builder.RegisterService(&service);
     queue = builder.AddCompletionQueue();

@@ -76,12 +76,13 @@ class Job:
         self.local = folder / "local" / "job"
         self.commands = []
 
-    def start(self, *flags, steps=STEPS):
+    def start(self, *flags, steps=STEPS, under=()):
+        """`under` is a command, such as `nsenter`, that becomes the job's."""
         common = ["--job-name=job", "--persistent-ckpt-dir=persistent", f"--max-steps={steps}"]
         output = self.folder / f"output-{len(self.commands)}"
         with output.open("w") as file:
             process = subprocess.Popen(
-                [BACKSTAY, "train", *MODEL, *common, *map(str, flags)],
+                [*under, BACKSTAY, "train", *MODEL, *common, *map(str, flags)],
                 cwd=self.folder,
                 stdout=file,
                 stderr=subprocess.STDOUT,
