@@ -39,6 +39,7 @@ add_subdirectory(ckpt)
 add_subdirectory(kernels)
 add_subdirectory(runtime)
 add_subdirectory(bench/ckpt)
+add_subdirectory(bench/coordinator)
 
 include(CTest)
 if(BUILD_TESTING)
