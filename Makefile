@@ -30,6 +30,7 @@ fuzzers: configure
 	ninja -C $(BUILD)/fuzz fuzzers
 
 test-long: fuzzers
+	@scripts/install-packages network
 	@scripts/install-python $(VENV) tests/requirements.txt
 	ninja -C $(BUILD)
 	BACKSTAY_BUILD=$(BUILD) $(VENV)/bin/pytest -q -m long
@@ -52,7 +53,7 @@ format:
 bench: all
 	@scripts/install-packages bench
 	@scripts/install-python $(VENV) bench/requirements.txt
-	ninja -C $(BUILD) backstay-ckpt-bench
+	ninja -C $(BUILD) backstay-ckpt-bench backstay-coordinator-bench
 	$(VENV)/bin/python -m bench --backstay $(BUILD)/bin/backstay $(BENCH_FLAGS)
 
 bundle: all

@@ -1,4 +1,4 @@
-"""Minutes of faults, and hosts with networks of their own."""
+"""Minutes of faults."""
 
 import os
 import random
@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from jobs import BACKSTAY, ENDLESS, MODEL, ckpt
+from jobs import ENDLESS, ckpt
 
 pytestmark = pytest.mark.long
 
@@ -102,26 +102,3 @@ def test_faults_of_every_kind_at_random_moments_end_exact(job, undisturbed, seed
 
     assert min(step for step, _ in job.restores()) > 0
     assert job.digest() == undisturbed(6, last)
-
-
-def test_replicas_and_gradients_use_the_chosen_one_of_two_networks(job):
-    if subprocess.run(["unshare", "--net", "ip", "link", "add", "type", "veth"]).returncode:
-        pytest.skip("network namespaces are not permitted here")
-    set_up = """
-        ip link set lo up && ip link add slow type veth peer name fast &&
-        ip address add 10.1.0.1/24 dev slow && ip address add 10.2.0.1/24 dev fast &&
-        ip link set slow up && ip link set fast up &&
-        until ip link show fast | grep -q 'state UP'; do :; done
-        "$@" & "$@" & wait
-    """
-    train = [BACKSTAY, "train", *MODEL, "--job-name=job", f"--max-steps={ENDLESS}", "--nnodes=2"]
-    command = ["unshare", "--net", "sh", "-c", set_up, "sh", *train, "--network-interface=fast"]
-    with subprocess.Popen(command, cwd=job.folder, start_new_session=True) as hosts:
-        try:
-            job.wait_for("committed", tier="replica")
-            listing = ["nsenter", f"--net=/proc/{hosts.pid}/ns/net", "ss", "-Htan"]
-            sockets = subprocess.check_output(listing, text=True)
-        finally:
-            os.killpg(hosts.pid, signal.SIGKILL)
-
-    assert set(re.findall(r"\d+\.\d+\.\d+\.\d+", sockets)) - {"0.0.0.0"} == {"10.2.0.1"}
