@@ -17,9 +17,12 @@ from bench.presets import PRESETS
 from bench.results import Comparison
 from bench.rows import (
     codec,
+    coordinator,
     disk,
+    frozen_rank,
     gpu_snapshot,
     gpu_training,
+    lost_node,
     recovery,
     scale,
     snapshot,
@@ -38,6 +41,9 @@ ROWS: dict[str, Callable[[Settings], list[Comparison]]] = {
     "S1": scale.measure_growth,
     "S2": scale.measure_manifests,
     "R1": recovery.measure,
+    "R3": frozen_rank.measure,
+    "R4": lost_node.measure,
+    "R6": coordinator.measure,
     "T1": training.measure,
 }
 # Measured only when asked for.

@@ -72,6 +72,11 @@ class Job:
 
         return self.wait_for(find, f"step {count}", RUN_SECONDS)
 
+    def pid_of(self, kind: str, number: int) -> int:
+        """Of the process that is this `rank` or `node`, by the events that have been read."""
+        started = named(self.events, f"{kind}_started")
+        return int([event["pid"] for event in started if event[kind] == number][-1])
+
     def _error(self, reason: str) -> JobError:
         lines = (self._folder / OUTPUT).read_text(errors="replace").strip().splitlines()
         last_words = f": {lines[-1].strip()[:120]}" if lines else ""

@@ -11,6 +11,7 @@ BACKSTAY = "Backstay"
 
 class Unit(StrEnum):
     SECONDS = "s"
+    CORES = "cores"
     FRACTION = "fraction"
     TOKENS_PER_SECOND = "tokens/s"
     BYTES = "B"

@@ -5,6 +5,9 @@ This process hosts the store, which NVRx would put in rank 0, so that any rank m
 By default each restart builds its model, and the spare has only made its imports. With --warm the
 script does all that it can ahead of the fault: every process, the spare too, builds the model once
 and trains a step, then freezes its heap so that NVRx's garbage collections have little to visit.
+
+With --timeout, a rank that runs no Python for that long is killed. Its peers wait for it in Gloo,
+which NVRx can't interrupt, so their collectives give up after half of that, or they would be too.
 """
 
 import argparse
@@ -27,7 +30,8 @@ inprocess = import_module("nvidia_resiliency_ext.inprocess")
 INTERVAL = timedelta(milliseconds=20)
 
 
-def restarter(ranks: int) -> Any:
+def restarter(ranks: int, timeout: timedelta | None) -> Any:
+    limits = {"soft_timeout": timeout * 0.9, "hard_timeout": timeout} if timeout else {}
     assignment = inprocess.rank_assignment
     return inprocess.Wrapper(
         rank_assignment=inprocess.Compose(
@@ -39,6 +43,8 @@ def restarter(ranks: int) -> Any:
         progress_watchdog_interval=INTERVAL,
         heartbeat_interval=INTERVAL,
         last_call_wait=timedelta(0),
+        termination_grace_time=timedelta(0),
+        **limits,
     )
 
 
@@ -49,14 +55,14 @@ def warmed_up(preset: Preset) -> Trainer:
     return trainer
 
 
-def run_rank(rank: int, ranks: int, preset: Preset, warm: bool) -> None:
+def run_rank(rank: int, ranks: int, preset: Preset, warm: bool, timeout: timedelta | None) -> None:
     os.environ["RANK"] = str(rank)
     kept = warmed_up(preset) if warm else None
 
     def attempt(call: inprocess.CallWrapper = None) -> None:  # type: ignore[name-defined]
-        resumable.train(kept or Trainer(preset), call.iteration)
+        resumable.train(kept or Trainer(preset), call.iteration, timeout and timeout / 2)
 
-    restarter(ranks)(attempt)()
+    restarter(ranks, timeout)(attempt)()
 
 
 def main() -> None:
@@ -64,6 +70,7 @@ def main() -> None:
     parser.add_argument("preset", choices=PRESETS)
     parser.add_argument("--ranks", type=int, required=True)
     parser.add_argument("--warm", action="store_true")
+    parser.add_argument("--timeout", type=lambda text: timedelta(seconds=float(text)))
     arguments = parser.parse_args()
 
     store = dist.TCPStore(  # type: ignore[attr-defined]
@@ -72,7 +79,7 @@ def main() -> None:
     os.environ["MASTER_PORT"] = str(store.port)
     os.environ["WORLD_SIZE"] = str(arguments.ranks + 1)
     os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "True"  # Rank 0 is then a client of the store.
-    job = (arguments.ranks, PRESETS[arguments.preset], arguments.warm)
+    job = (arguments.ranks, PRESETS[arguments.preset], arguments.warm, arguments.timeout)
     spawn = multiprocessing.get_context("spawn")
     processes = [
         spawn.Process(target=run_rank, args=(rank, *job)) for rank in range(arguments.ranks + 1)

@@ -6,6 +6,7 @@ renamed into place on every step, never synced, and mapped from the page cache t
 
 import os
 import sys
+from datetime import timedelta
 from itertools import count
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def restore(trainer: Trainer) -> int:
     return int(state["step"])
 
 
-def train(trainer: Trainer, attempt: int) -> None:
+def train(trainer: Trainer, attempt: int, patience: timedelta | None = None) -> None:
+    """A collective fails after `patience`, from the second step on."""
     torch.serialization.set_crc32_options(False)
     join(attempt)
     rank, ranks = dist.get_rank(), dist.get_world_size()
@@ -54,6 +56,8 @@ def train(trainer: Trainer, attempt: int) -> None:
     model = DistributedDataParallel(trainer.model, init_sync=False, gradient_as_bucket_view=True)
     for step in count(restored + 1):
         loss = trainer.step(trainer.batch(step).chunk(ranks)[rank], model)
+        if patience and step == restored + 1:
+            dist.group.WORLD.set_timeout(patience)  # type: ignore[union-attr]
         if rank == 0:
             save(trainer, step)
             record("step", step=step, loss=loss)

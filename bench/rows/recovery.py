@@ -15,11 +15,12 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 from bench import commands
 from bench.events import Event, named, step_seconds
-from bench.job import ROOT, Command, start
+from bench.job import ROOT, Command, Job, start
 from bench.presets import SMALL, TINY, Preset
 from bench.results import BACKSTAY, Comparison, Figure, Unit, times_better
 from bench.settings import Settings
@@ -53,24 +54,41 @@ def read_recovery(events: list[Event], killed: float, step_time: float) -> Recov
     return Recovery(later[0]["time"] - killed - step_time, redone)
 
 
-def kill_a_rank(settings: Settings, preset: Preset, command: Command, repeat: int) -> Recovery:
-    with start(command, settings.scratch) as job:
-        job.wait_for_steps(WARM_UP_STEPS[preset] + TIMED_STEPS[preset])
-        step_time = median(step_seconds(job.events, after=WARM_UP_STEPS[preset]).values())
-        pids = {event["rank"]: event["pid"] for event in named(job.events, "rank_started")}
-        time.sleep(random.uniform(0, step_time))
-        killed = time.time()
-        os.kill(pids[(repeat + 1) % RANKS], signal.SIGKILL)
-        return job.wait_for(
-            lambda events: read_recovery(events, killed, step_time), "a recovery", GIVE_UP_SECONDS
-        )
+def time_recovery(job: Job, preset: Preset, pid: Callable[[], int], number: int) -> Recovery:
+    """Lets the job warm up from here on, and signals the process that `pid` then names."""
+    warm = len(named(job.events, "step")) + WARM_UP_STEPS[preset]
+    job.wait_for_steps(warm + TIMED_STEPS[preset])
+    step_time = median(step_seconds(job.events, after=warm).values())
+    victim = pid()
+    time.sleep(random.uniform(0, step_time))
+    struck = time.time()
+    os.kill(victim, number)
+    return job.wait_for(
+        lambda events: read_recovery(events, struck, step_time), "a recovery", GIVE_UP_SECONDS
+    )
+
+
+def strike_a_rank(
+    settings: Settings, preset: Preset, command: Callable[[], Command], number: int, repeat: int
+) -> Recovery:
+    with start(command(), settings.scratch) as job:
+        return time_recovery(job, preset, lambda: job.pid_of("rank", (repeat + 1) % RANKS), number)
+
+
+def backstay(settings: Settings, preset: Preset) -> Command:
+    return commands.backstay_train(settings, preset, f"--nproc-per-node={RANKS}")
+
+
+def launch(settings: Settings, module: str, *arguments: str, needs: str = "torch") -> Command:
+    command = commands.peer(settings, module, *arguments, TINY.name, threads=1, needs=needs)
+    return commands.on_loopback(command)
+
+
+def in_process(settings: Settings, *flags: str) -> Command:
+    return launch(settings, "bench.peers.in_process", f"--ranks={RANKS}", *flags, needs=NVRX)
 
 
 def peers(settings: Settings) -> dict[str, Callable[[], Command]]:
-    def launch(module: str, *arguments: str, needs: str = "torch") -> Command:
-        command = commands.peer(settings, module, *arguments, TINY.name, threads=1, needs=needs)
-        return commands.on_loopback(command)
-
     elastic = [f"--nproc-per-node={RANKS}", "--max-restarts=3", "--monitor-interval=0.01"]
     script = str(ROOT / "bench/peers/resumable.py")
     # Forked workers inherit torchrun's import of PyTorch. With this PyTorch, ft_launcher 0.4
@@ -80,14 +98,13 @@ def peers(settings: Settings) -> dict[str, Callable[[], Command]]:
     ft_launcher = [*elastic, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400"]
     ft_launcher += ["--local-addr=127.0.0.1", "--workers-stop-timeout=0"]
     ft_launcher += ["--ignore-missing-fault-tol-cfg", script]
-    in_process = ["bench.peers.in_process", f"--ranks={RANKS}"]
     return {
-        "torchrun": lambda: launch("torch.distributed.run", *torchrun),
+        "torchrun": lambda: launch(settings, "torch.distributed.run", *torchrun),
         "NVRx ft_launcher": lambda: launch(
-            f"{NVRX}.fault_tolerance.launcher", *ft_launcher, needs=NVRX
+            settings, f"{NVRX}.fault_tolerance.launcher", *ft_launcher, needs=NVRX
         ),
-        "NVRx in-process": lambda: launch(*in_process, needs=NVRX),
-        "NVRx in-process, warm": lambda: launch(*in_process, "--warm", needs=NVRX),
+        "NVRx in-process": lambda: in_process(settings),
+        "NVRx in-process, warm": lambda: in_process(settings, "--warm"),
     }
 
 
@@ -97,12 +114,12 @@ def figure(outcome: Outcome[Recovery]) -> Figure:
 
 
 def compare(settings: Settings, preset: Preset) -> Comparison:
-    def contender(command: Callable[[], Command]) -> Callable[[int], Recovery]:
-        return lambda repeat: kill_a_rank(settings, preset, command(), repeat)
-
     jobs = peers(settings) if preset == TINY else {}
-    jobs[BACKSTAY] = lambda: commands.backstay_train(settings, preset, f"--nproc-per-node={RANKS}")
-    contenders = {name: contender(command) for name, command in jobs.items()}
+    jobs[BACKSTAY] = partial(backstay, settings, preset)
+    contenders = {
+        name: partial(strike_a_rank, settings, preset, command, signal.SIGKILL)
+        for name, command in jobs.items()
+    }
     outcomes = take_turns(f"R1 {preset.name}", contenders, settings.repeats)
     *theirs, ours = map(figure, outcomes.values())
     goals = [times_better("10x", 10, theirs, Unit.SECONDS)] if theirs else []
