@@ -50,6 +50,19 @@ pid_t run_in_child(char* const* arguments, char* const* environment, int inherit
   return pid;
 }
 
+// A pipe that nobody writes. When one end closes, the kernel sends the other's signal, and so it
+// kills the group even if we die of SIGKILL. It goes by the group's identity, not by its number.
+std::array<Fd, 2> tether(pid_t group) {
+  std::array<int, 2> ends{};
+  checked(pipe2(ends.data(), O_CLOEXEC), "open", "a pipe");
+  for (const int end : ends) {
+    fcntl(end, F_SETOWN, -group);
+    fcntl(end, F_SETSIG, SIGKILL);
+    fcntl(end, F_SETFL, O_ASYNC);
+  }
+  return {Fd(ends[0]), Fd(ends[1])};
+}
+
 }  // namespace
 
 std::string signal_name(int number) {
@@ -71,8 +84,10 @@ Process Process::spawn(const std::vector<std::string>& arguments,
     environment.push_back(*entry);
   }
   environment.push_back(nullptr);
-  return Process(
+  Process child(
       checked(run_in_child(argv.data(), environment.data(), inherited.get()), "run", argv[0]));
+  child.tether_ = tether(child.pid_);
+  return child;
 }
 
 Process Process::fork(const std::function<int()>& body) {

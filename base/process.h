@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <functional>
 #include <initializer_list>
 #include <optional>
@@ -26,13 +27,15 @@ struct ProcessEnd {
 class Process {
  public:
   // Runs a program in a process group of its own, with no signals blocked, with `settings`
-  // ("NAME=value") added to the environment, and with `inherited` open.
+  // ("NAME=value") added to the environment, and with `inherited` open. The whole group is killed
+  // when this object or this process goes.
   static Process spawn(const std::vector<std::string>& arguments,
                        const std::vector<std::string>& settings, const Fd& inherited);
   // Runs `body` in a copy of this process, which must have only one thread.
   static Process fork(const std::function<int()>& body);
 
-  Process(Process&& other) noexcept : pid_(std::exchange(other.pid_, 0)), end_(other.end_) {}
+  Process(Process&& other) noexcept
+      : pid_(std::exchange(other.pid_, 0)), end_(other.end_), tether_(std::move(other.tether_)) {}
   Process& operator=(Process&&) = delete;
   ~Process();
 
@@ -48,6 +51,7 @@ class Process {
 
   pid_t pid_;
   std::optional<ProcessEnd> end_;
+  std::array<Fd, 2> tether_;
 };
 
 // Signals as a descriptor to poll. It blocks them, and SIGPIPE, in this thread and in threads that

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "kernels/communicator.h"
 #include "kernels/operators.h"
 
@@ -22,6 +24,8 @@ class Event {
   // Whether the work that this last marked has run, and a sleep until it has. For any thread.
   virtual bool reached() const { return true; }
   virtual void synchronize() const {}
+  // The device's time between two timers that are both reached, if it keeps time.
+  virtual std::optional<Seconds> since(const Event& /*earlier*/) const { return std::nullopt; }
 };
 
 // While it lives, copies to and from some of the host's memory run beside the device's other work.
@@ -67,6 +71,7 @@ class Device {
   virtual std::unique_ptr<Pin> pin(MutableBytes /*memory*/) { return std::make_unique<Pin>(); }
   virtual std::unique_ptr<Stream> create_stream(Urgency urgency) = 0;
   virtual std::unique_ptr<Event> create_event() = 0;
+  virtual std::unique_ptr<Event> create_timer() { return create_event(); }
   // Not yet connected, so that abort() can be armed first.
   virtual std::unique_ptr<Communicator> create_communicator(const Membership& membership) = 0;
 

@@ -78,3 +78,8 @@ BACKSTAY_ELEMENT Real normal(std::uint64_t key, Word low, Word high) {
   const Real angle = to_real(shift_right(high, 8)) * real(6.2831853F * 0x1p-24F);
   return sqrt(log(above_zero) * real(-2)) * cos(angle);
 }
+
+// 0 if all three are finite, and otherwise NaN. A first moment that isn't spoils its weight too.
+BACKSTAY_ELEMENT Real poison_of(const AdamElement& element) {
+  return fused(element.weight, real(0), element.second_moment * real(0));
+}

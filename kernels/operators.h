@@ -193,6 +193,8 @@ struct AdamW {
   AdamFactors factors;
   // If given, gets checksum() of each of the kParts * chunks chunks of `to`.
   std::uint32_t* checksums = nullptr;
+  // If given, is set to 1 if any element of `to` is not finite, and otherwise left alone.
+  std::uint32_t* not_finite = nullptr;
 };
 
 // checksums[i] gets checksum() of chunk i. `data` and `chunk_bytes` are multiples of 16.

@@ -26,12 +26,14 @@ HWY_FLATTEN void update_chunk(const AdamW& shared, std::int64_t chunk) {
                               reinterpret_cast<std::uintptr_t>(op.weights.data) % 64 == 0;
   AdamFactors factors = op.factors;
   RunningChecksum sums[AdamW::kParts];
+  Real poison = real(0);
   for (std::int64_t at = chunk * op.chunk_size; at < (chunk + 1) * op.chunk_size; at += kLanes) {
     factors.retained = at < op.decayed ? op.factors.retained : 1;
     const float* from = op.from + at;
     const AdamElement old = {hn::Load(kReals, from), hn::Load(kReals, from + stride),
                              hn::Load(kReals, from + 2 * stride)};
     const AdamElement next = adamw(old, load_whole(op.gradient, at), factors);
+    poison = poison + poison_of(next);
     if (stream_weights) {
       hn::Stream(to_bf16(next.weight), kHalves, static_cast<std::uint16_t*>(op.weights.data) + at);
     } else {
@@ -58,6 +60,9 @@ HWY_FLATTEN void update_chunk(const AdamW& shared, std::int64_t chunk) {
     }
   }
   hwy::FlushStream();
+  if (op.not_finite != nullptr && !hn::AllTrue(kReals, hn::Eq(poison, real(0)))) {
+    __atomic_store_n(op.not_finite, 1, __ATOMIC_RELAXED);
+  }
   if (op.checksums != nullptr) {
 #pragma GCC unroll 3
     for (int part = 0; part < AdamW::kParts; ++part) {

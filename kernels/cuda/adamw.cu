@@ -19,6 +19,9 @@ __global__ void update(AdamW op) {
     const Pack gradient = at.load(op.gradient);
     for_lanes([&](int i) {
       const AdamElement next = adamw({weights[i], first[i], second[i]}, gradient[i], factors);
+      if (op.not_finite != nullptr && !(poison_of(next) == 0)) {
+        *op.not_finite = 1;
+      }
       weights[i] = next.weight;
       first[i] = next.first_moment;
       second[i] = next.second_moment;

@@ -57,10 +57,9 @@ class CudaPin final : public Pin {
 
 class CudaEvent final : public Event {
  public:
-  explicit CudaEvent(int ordinal) : ordinal_(ordinal) {
+  CudaEvent(int ordinal, unsigned flags) : ordinal_(ordinal) {
     cudaEvent_t made = nullptr;
-    check(cudaEventCreateWithFlags(&made, cudaEventDisableTiming | cudaEventBlockingSync),
-          "create an event");
+    check(cudaEventCreateWithFlags(&made, flags | cudaEventBlockingSync), "create an event");
     event_.reset(made);
   }
 
@@ -74,6 +73,13 @@ class CudaEvent final : public Event {
   void synchronize() const override {
     select(ordinal_);
     check(cudaEventSynchronize(event_.get()), "finish the queued work");
+  }
+
+  std::optional<Seconds> since(const Event& earlier) const override {
+    select(ordinal_);
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, native(earlier), event_.get()), "time a step");
+    return Seconds(milliseconds / 1e3);
   }
 
   static cudaEvent_t native(const Event& event) {
@@ -180,7 +186,11 @@ class CudaDevice final : public Device {
   }
   std::unique_ptr<Event> create_event() override {
     select(ordinal_);
-    return std::make_unique<CudaEvent>(ordinal_);
+    return std::make_unique<CudaEvent>(ordinal_, cudaEventDisableTiming);
+  }
+  std::unique_ptr<Event> create_timer() override {
+    select(ordinal_);
+    return std::make_unique<CudaEvent>(ordinal_, cudaEventDefault);
   }
   std::unique_ptr<Communicator> create_communicator(const Membership& membership) override {
     select(ordinal_);

@@ -15,8 +15,6 @@ constexpr Seconds kProbePatience{1};
 constexpr Seconds kQuietSearch{2};
 constexpr Seconds kShortestPause{0.005};
 constexpr Seconds kLongestPause{0.25};
-// One long gap between two looks may be a pause of the whole machine, holder and all.
-constexpr int kFewestLooks = 3;
 
 bool can_listen_on(const Endpoint& endpoint) {
   try {
@@ -68,20 +66,23 @@ void Election::note_joined() {
   has_joined_ = true;
   searching_since_.reset();
   said_searching_ = false;
-  watched_ = {};
+  candidacy_.note_joined();
 }
 
 std::optional<Endpoint> Election::look() {
   if (shell_ && shell_->in_office()) {
     return shell_->epoch().address;
   }
+  if (shell_ && shell_->has_abdicated()) {
+    candidacy_.note_abdication(now());
+  }
   shell_.reset();
   const Office::Lease lease = office_.look();
-  if (lease.vacant() || has_lapsed(lease)) {
+  if (candidacy_.is_open(lease, now())) {
     return stand(lease);
   }
   if (!lease.holder || !lease.holder->reachable_from_here()) {
-    if (lease.holder && seen_renewed_) {
+    if (lease.holder && candidacy_.seen_renewed()) {
       throw InputError(
           "job {} is already running on another machine. Stop it, or use another --job-name",
           options_.spec.name);
@@ -95,18 +96,8 @@ std::optional<Endpoint> Election::look() {
   return answer == Probe::listening ? std::optional(lease.holder->address) : std::nullopt;
 }
 
-bool Election::has_lapsed(const Office::Lease& lease) {
-  if (lease.epoch != watched_.epoch || lease.renewal != watched_.renewal) {
-    seen_renewed_ = lease.epoch == watched_.epoch;
-    watched_ = lease;
-    watched_since_ = now();
-    looks_ = 0;
-  }
-  return ++looks_ >= kFewestLooks && now() - watched_since_ >= coordinator::kLeaseLapse;
-}
-
 std::optional<Endpoint> Election::stand(const Office::Lease& lease) {
-  const auto endpoint = where_to_listen();
+  const auto endpoint = candidacy_.may_stand(now()) ? where_to_listen() : std::nullopt;
   if (!endpoint) {
     return std::nullopt;
   }

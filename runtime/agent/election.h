@@ -4,6 +4,7 @@
 #include <optional>
 #include <stop_token>
 
+#include "runtime/agent/candidacy.h"
 #include "runtime/agent/options.h"
 #include "runtime/coordinator/office.h"
 
@@ -31,7 +32,6 @@ class Election {
 
  private:
   std::optional<Endpoint> look();
-  bool has_lapsed(const coordinator::Office::Lease& lease);
   std::optional<Endpoint> stand(const coordinator::Office::Lease& lease);
   std::optional<Endpoint> where_to_listen();
 
@@ -43,10 +43,7 @@ class Election {
 
   bool has_joined_ = false;
   std::optional<Instant> searching_since_;
-  coordinator::Office::Lease watched_;
-  Instant watched_since_;
-  int looks_ = 0;
-  bool seen_renewed_ = false;
+  Candidacy candidacy_;
   bool said_searching_ = false;
   std::optional<Instant> stranger_since_;
 };

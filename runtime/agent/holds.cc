@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/checksum.h"
 #include "ckpt/wire.h"
 
 namespace backstay::agent {
@@ -39,11 +38,11 @@ std::vector<proto::Held> Holds::answers(Step completed, std::optional<Step> sett
       continue;
     }
     const ckpt::CheckpointId id = *lane.entries[lane.next];
-    const SlotSets own = memory_.own();
+    const std::vector<Shelf> own = shelves_();
     proto::Held answer;
-    for (const auto& set : own) {
-      if (const auto slot = set->table().find(id)) {
-        answer.add_fingerprints(checksum(std::as_bytes(set->slot(*slot)->checksums())));
+    for (const Shelf& shelf : own) {
+      if (const auto slot = shelf.table.find(id)) {
+        answer.add_fingerprints(shelf.fingerprint(*slot));
       }
     }
     answer.set_held(answer.fingerprints_size() == std::ssize(own));
@@ -58,11 +57,11 @@ std::vector<proto::Held> Holds::answers(Step completed, std::optional<Step> sett
 
 void Holds::set(proto::Lane lane, int entry, std::optional<ckpt::CheckpointId> id) {
   lanes_.at(lane).entries.at(entry) = id;
-  for (const auto& set : memory_.own()) {
+  for (const Shelf& shelf : shelves_()) {
     if (id) {
-      set->table().hold(2 * lane + entry, id->step);
+      shelf.table.hold(2 * lane + entry, id->step);
     } else {
-      set->table().release(2 * lane + entry);
+      shelf.table.release(2 * lane + entry);
     }
   }
 }

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <vector>
 
+#include "ckpt/slot_table.h"
 #include "proto/coordinator.pb.h"
-#include "runtime/agent/node_memory.h"
 
 namespace backstay::agent {
 
@@ -13,7 +14,15 @@ namespace backstay::agent {
 // and the one that was last committed. It belongs to the agent's thread.
 class Holds {
  public:
-  explicit Holds(const NodeMemory& memory) : memory_(memory) {}
+  // One rank's slots.
+  struct Shelf {
+    ckpt::SlotTable& table;
+    // Of what a slot holds.
+    std::function<std::uint32_t(int slot)> fingerprint;
+  };
+
+  // `shelves` gives those of the node's ranks, in order.
+  explicit Holds(std::function<std::vector<Shelf>()> shelves) : shelves_(std::move(shelves)) {}
 
   void hold(const proto::Hold& hold);
   void release(proto::Lane lane);
@@ -37,7 +46,7 @@ class Holds {
 
   void set(proto::Lane lane, int entry, std::optional<ckpt::CheckpointId> id);
 
-  const NodeMemory& memory_;
+  std::function<std::vector<Shelf>()> shelves_;
   std::array<Lane, proto::Lane_ARRAYSIZE> lanes_;
 };
 

@@ -42,9 +42,12 @@ std::vector<fs::path> node_folders(const fs::path& dir) {
 }
 
 LocalDisk::LocalDisk(const fs::path& dir, std::optional<int> host, std::optional<Node> node,
-                     const std::string& owner)
-    : folder_(claim(dir, host, node)), store_(folder_, ckpt::PosixStore::Access::direct) {
-  const std::vector<ckpt::Entry> entries = ckpt::list_checkpoints(store_);
+                     const std::string& owner, const Sabotage& sabotage)
+    : folder_(claim(dir, host, node)),
+      store_(sabotage.expose(
+          std::make_unique<ckpt::PosixStore>(folder_, ckpt::PosixStore::Access::direct),
+          ckpt::Tier::local)) {
+  const std::vector<ckpt::Entry> entries = ckpt::list_checkpoints(*store_);
   for (const ckpt::Entry& entry : entries) {
     if (!entry.damage.empty()) {
       log_warning(entry.damage);
@@ -57,7 +60,7 @@ LocalDisk::LocalDisk(const fs::path& dir, std::optional<int> host, std::optional
 // Two jobs can have one name and one local folder, and only their persistent folders differ.
 void LocalDisk::sign(const std::string& owner) {
   const std::string signature = owner + "\n";
-  const std::string found = store_.contains("", kOwnerName) ? store_.get(kOwnerName, kMiB) : "";
+  const std::string found = store_->contains("", kOwnerName) ? store_->get(kOwnerName, kMiB) : "";
   if (found == signature) {
     return;
   }
@@ -65,9 +68,9 @@ void LocalDisk::sign(const std::string& owner) {
     throw InputError(
         "{} has checkpoints of the job that is in {}. Use another --job-name or --local-ckpt-dir; "
         "if this is that job, moved, remove {}",
-        folder_.native(), found.substr(0, found.size() - 1), store_.describe(kOwnerName));
+        folder_.native(), found.substr(0, found.size() - 1), store_->describe(kOwnerName));
   }
-  store_.put(kOwnerName, bytes_of(signature));
+  store_->put(kOwnerName, bytes_of(signature));
 }
 
 fs::path LocalDisk::claim(const fs::path& dir, std::optional<int> host, std::optional<Node> node) {
@@ -114,14 +117,14 @@ std::optional<ckpt::ManifestHead> LocalDisk::head_of(ckpt::CheckpointId id) cons
 }
 
 void LocalDisk::commit(const ckpt::ManifestHead& head, std::vector<ckpt::PieceRecord> pieces) {
-  ckpt::ManifestHead written = ckpt::write_manifest(store_, head, std::move(pieces));
+  ckpt::ManifestHead written = ckpt::write_manifest(*store_, head, std::move(pieces));
   const std::scoped_lock lock(mutex_);
   heads_.push_back(std::move(written));
 }
 
 void LocalDisk::prune(ckpt::CheckpointId committed, std::vector<ckpt::CheckpointId> in_use) {
   if (const auto head = head_of(committed)) {
-    auto pruning = ckpt::prune(store_, *head, {kCheckpointsKept, std::move(in_use)}, heads());
+    auto pruning = ckpt::prune(*store_, *head, {kCheckpointsKept, std::move(in_use)}, heads());
     const std::scoped_lock lock(mutex_);
     heads_ = std::move(pruning.kept);
     if (!pruning.problem.empty()) {

@@ -10,6 +10,7 @@
 #include "base/ids.h"
 #include "ckpt/catalog.h"
 #include "ckpt/posix_store.h"
+#include "runtime/agent/sabotage.h"
 
 namespace backstay::agent {
 
@@ -28,9 +29,9 @@ class LocalDisk {
   // `owner` is the job's persistent folder. Throws InputError if the folder has another's
   // checkpoints.
   LocalDisk(const std::filesystem::path& dir, std::optional<int> host, std::optional<Node> node,
-            const std::string& owner);
+            const std::string& owner, const Sabotage& sabotage);
 
-  ckpt::Store& store() { return store_; }
+  ckpt::Store& store() { return *store_; }
   std::vector<ckpt::ManifestHead> heads() const;
   bool has(ckpt::CheckpointId id) const;
 
@@ -50,7 +51,7 @@ class LocalDisk {
 
   Fd lock_;
   std::filesystem::path folder_;
-  ckpt::PosixStore store_;
+  std::unique_ptr<ckpt::Store> store_;
   mutable std::mutex mutex_;
   std::vector<ckpt::ManifestHead> heads_;
 };

@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "base/socket.h"
+#include "ckpt/open_store.h"
 #include "runtime/coordinator/job_spec.h"
 #include "runtime/report/terminal.h"
 
@@ -25,8 +27,8 @@ struct Replication {
 struct AgentOptions {
   coordinator::JobSpec spec;
   report::Billing billing;
-  // The program that each rank runs.
-  std::vector<std::string> command;
+  // The program that each rank runs, in a job of so many nodes.
+  std::function<std::vector<std::string>(int nodes)> command;
 
   // These end in the job's name. The local one is empty when that tier is off, and the
   // persistent one may be a URL.
@@ -35,6 +37,7 @@ struct AgentOptions {
   std::filesystem::path local_dir;
   Seconds storage_timeout{};
 
+  std::string host;
   // The numeric address at which other nodes reach this one.
   std::string address;
   // Where the first coordinator is to listen, if the user said.
@@ -50,10 +53,15 @@ struct AgentOptions {
   std::optional<Instant> deadline;
   Replication replication;
   bool uses_gpus = false;
-  std::optional<Seconds> step_timeout;
   // This node's shares of the machine.
   std::uint64_t memory_budget = 0;
   int threads_per_rank = 1;
+
+  // The persistent folder, as it would be named from anywhere.
+  std::string store_location() const {
+    return ckpt::is_url(persistent_dir) ? persistent_dir
+                                        : weakly_canonical(absolute(persistent_dir));
+  }
 };
 
 // How a job, or one agent's part in it, ended.

@@ -2,6 +2,7 @@
 
 #include <ctime>
 #include <numeric>
+#include <thread>
 #include <utility>
 
 #include "base/error.h"
@@ -161,7 +162,11 @@ std::vector<ckpt::PieceRecord> Pipeline::write(ckpt::Store& store, const proto::
     const auto copies = candidates(id, order.fetches(index), patient_, stop);
     for (std::size_t copy = 0;; ++copy) {
       try {
-        return ckpt::write_piece(store, *copies.at(copy).open(), compression, stop);
+        const auto source = copies.at(copy).open();
+        if (order.tier() == proto::PERSISTENT) {
+          await_tenure(stop);
+        }
+        return ckpt::write_piece(store, *source, compression, stop);
       } catch (const Error&) {
         if (copy + 1 == copies.size()) {
           throw;
@@ -169,6 +174,13 @@ std::vector<ckpt::PieceRecord> Pipeline::write(ckpt::Store& store, const proto::
       }
     }
   });
+}
+
+void Pipeline::await_tenure(const std::stop_token& stop) const {
+  while (now() >= tenure_.load()) {
+    ckpt::throw_if_stopped(stop);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
 }
 
 void Pipeline::write_local(const proto::Copy& order, const std::stop_token& stop) {

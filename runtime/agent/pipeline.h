@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <stop_token>
 
@@ -26,6 +27,9 @@ class Pipeline {
   proto::Loaded restore(const proto::Restore& order, const std::stop_token& stop);
   proto::Copied copy(const proto::Copy& order, const std::stop_token& stop);
 
+  // No upload begins after this time, by which another node may have this one's work. So a node
+  // that wakes from a freeze replaces none of its successor's files.
+  void extend_tenure(Instant until) { tenure_ = until; }
   // A piece that this node has, for a peer.
   std::unique_ptr<ckpt::PieceSource> open_here(const ckpt::PieceRequest& request);
 
@@ -37,12 +41,14 @@ class Pipeline {
   Seconds replicate(ckpt::CheckpointId id, const proto::Fetch& fetch, const std::stop_token& stop);
   std::vector<ckpt::PieceRecord> write(ckpt::Store& store, const proto::Copy& order,
                                        const std::stop_token& stop);
+  void await_tenure(const std::stop_token& stop) const;
   void write_local(const proto::Copy& order, const std::stop_token& stop);
 
   NodeMemory& memory_;
   LocalDisk* local_;
   ckpt::Store& persistent_;
   ckpt::Secret secret_;
+  std::atomic<Instant> tenure_;
   ckpt::Throttle throttle_;
   // For restores, and for copies in the background.
   ckpt::Route urgent_;

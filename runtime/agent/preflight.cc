@@ -1,12 +1,12 @@
 #include "runtime/agent/preflight.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "ckpt/catalog.h"
 #include "ckpt/open_store.h"
+#include "runtime/agent/job_folder.h"
 #include "runtime/agent/local_disk.h"
-#include "runtime/report/event_log.h"
+#include "runtime/coordinator/office.h"
 
 namespace backstay::agent {
 namespace {
@@ -52,7 +52,11 @@ std::optional<Step> preflight(const AgentOptions& options) {
   if (!stored.empty()) {
     check_resumable(options.spec, stored.back(), options.persistent_dir);
   }
-  if (const auto step = finished_at(options.spec, entries)) {
+  const auto history = blaming(persistent_flag, [&] {
+    return coordinator::Office(*ckpt::open_store(options.persistent_dir, options.storage_timeout))
+        .history();
+  });
+  if (const auto step = finished_at(options.spec, entries, history)) {
     return step;
   }
   if (!options.local_dir.empty()) {
@@ -68,10 +72,7 @@ std::optional<Step> preflight(const AgentOptions& options) {
       check_writable(options.local_dir, options);
     });
   }
-  blaming("--log-dir", [&] {
-    ckpt::create_folders(options.job_dir);
-    open_file(options.job_dir / report::kEventLogName, O_WRONLY | O_CREAT | O_APPEND);
-  });
+  blaming("--log-dir", [&] { prepare_job_folder(options); });
   blaming(persistent_flag, [&] { check_writable(options.persistent_dir, options); });
   return std::nullopt;
 }

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <csignal>
 #include <cstdlib>
 #include <utility>
 
@@ -17,6 +18,7 @@ using report::FaultKind;
 constexpr Seconds kStoppedLimit{1};
 // With no other evidence, such as under a frozen cgroup or a swap storm.
 constexpr Seconds kSilentLimit{60};
+constexpr Seconds kExitLimit{2};
 constexpr Seconds kSendPatience{1};
 
 std::vector<std::string> environment_for(const AgentOptions& options, const Fd& socket) {
@@ -43,11 +45,12 @@ struct RankProcess::SocketPair {
   Fd theirs;
 };
 
-RankProcess::RankProcess(const AgentOptions& options) : RankProcess(options, SocketPair()) {}
+RankProcess::RankProcess(const AgentOptions& options, int nodes)
+    : RankProcess(options, nodes, SocketPair()) {}
 
-RankProcess::RankProcess(const AgentOptions& options, SocketPair sockets)
+RankProcess::RankProcess(const AgentOptions& options, int nodes, SocketPair sockets)
     : channel_(std::move(sockets.ours)),
-      process_(Process::spawn(options.command, environment_for(options, sockets.theirs),
+      process_(Process::spawn(options.command(nodes), environment_for(options, sockets.theirs),
                               sockets.theirs)) {}
 
 void RankProcess::assign(const rank::Placement& placement, Instant now) {
@@ -55,6 +58,16 @@ void RankProcess::assign(const rank::Placement& placement, Instant now) {
   pulse_ = Mapping::shared(memory, "a rank's pulse");
   last_beat_ = now;
   channel_.send(rank::Assign{placement}, std::array{memory.get()});
+}
+
+int RankProcess::stop_signal() {
+  const int fatal = process_.ended() ? process_.ended()->signal : 0;
+  return fatal == SIGTERM || fatal == SIGUSR1 ? fatal : pulse().signal.load();
+}
+
+void RankProcess::note_failure(std::string message, Instant now) {
+  failure_ = std::move(message);
+  exiting_since_ = now;
 }
 
 Verdict RankProcess::post_mortem() {
@@ -73,7 +86,15 @@ std::optional<Verdict> RankProcess::examine(Instant now) {
   if (silence >= kStoppedLimit && process_.stopped()) {
     return Verdict{FaultKind::rank_hung, "was stopped by a signal", silence};
   }
-  if (silence >= kSilentLimit) {
+  if (channel_.closed() && !exiting_since_) {
+    exiting_since_ = now;
+  }
+  if (exiting_since_ && now - *exiting_since_ >= kExitLimit) {
+    return Verdict{FaultKind::rank_failed,
+                   failure_ ? "failed: " + *failure_ : "left the job, but didn't exit", kExitLimit};
+  }
+  // Before its first beat it is starting, which has a timeout of its own.
+  if (beats_ > 0 && silence >= kSilentLimit) {
     return Verdict{FaultKind::rank_hung, "had no heartbeat for " + format_duration(silence),
                    silence};
   }

@@ -24,25 +24,28 @@ struct Verdict {
 // assigned a rank. Times come from a WatchClock.
 class RankProcess {
  public:
-  explicit RankProcess(const AgentOptions& options);
+  RankProcess(const AgentOptions& options, int nodes);
 
   Process& process() { return process_; }
   rank::Channel& channel() { return channel_; }
-  rank::Phase phase() const { return pulse().phase; }
+  // These are for one that is assigned.
+  const rank::Pulse& pulse() const;
+  // The signal that asked it to stop, whether or not it lived to handle it; or 0.
+  int stop_signal();
 
   void assign(const rank::Placement& placement, Instant now);
   // The process said that it is about to exit.
-  void note_failure(std::string message) { failure_ = std::move(message); }
+  void note_failure(std::string message, Instant now);
 
-  // For a living process: a verdict if it stays stopped or has lost its heartbeat.
+  // For a living process: a verdict if it stays stopped, has lost its heartbeat, or is taking too
+  // long to exit.
   std::optional<Verdict> examine(Instant now);
   // For one that has ended.
   Verdict post_mortem();
 
  private:
   struct SocketPair;
-  RankProcess(const AgentOptions& options, SocketPair sockets);
-  const rank::Pulse& pulse() const;
+  RankProcess(const AgentOptions& options, int nodes, SocketPair sockets);
 
   rank::Channel channel_;
   Process process_;
@@ -50,6 +53,7 @@ class RankProcess {
   std::uint64_t beats_ = 0;
   Instant last_beat_;
   std::optional<std::string> failure_;
+  std::optional<Instant> exiting_since_;
 };
 
 }  // namespace backstay::agent

@@ -15,12 +15,24 @@ using report::FaultKind;
 // A broken connection is nearly always the echo of another fault, which gets this long to show.
 constexpr Seconds kEchoLimit{2};
 constexpr Seconds kParkingLimit{30};
+constexpr Seconds kStackLimit{1};
+
+proto::Fault fault_of(const Verdict& verdict) {
+  proto::Fault fault;
+  fault.set_kind(static_cast<int>(verdict.kind));
+  fault.set_reason(verdict.reason);
+  fault.set_seconds_unseen(verdict.unseen.count());
+  return fault;
+}
 
 }  // namespace
 
 Ranks::Ranks(const AgentOptions& options, Reporter report)
-    : options_(options), report_(std::move(report)), tally_(options.spec.ranks_per_node) {
-  stand_by();
+    : options_(options),
+      report_(std::move(report)),
+      nodes_(options.spec.nodes),
+      tally_(options.spec.ranks_per_node) {
+  refill_standbys(options.spec.ranks_per_node);
 }
 
 std::vector<int> Ranks::sockets() const {
@@ -43,11 +55,11 @@ void Ranks::service(Instant now) {
     while (auto delivery = seat.process->channel().receive()) {
       hear(seat, std::move(delivery->message), now);
     }
+    if (const int number = seat.process->stop_signal(); number != 0 && !stop_request_) {
+      stop_request_ = fmt::format("{} to rank {}", signal_name(number), seat.rank);
+    }
     if (!seat.condemned) {
-      const auto verdict = ended ? seat.process->post_mortem() : seat.process->examine(now);
-      if (const auto fault = verdict ? verdict : judge_progress(seat, now)) {
-        condemn(seat, *fault);
-      }
+      judge(seat, ended, now);
     }
     // Only a process that is gone is sure to write no more to the slots.
     if (ended) {
@@ -59,8 +71,24 @@ void Ranks::service(Instant now) {
   }
 }
 
-void Ranks::prepare(Node node, Instant now) {
-  const Rank first = options_.spec.first_rank_of(node);
+void Ranks::judge(Seat& seat, bool ended, Instant now) {
+  if (seat.sentence) {
+    if (ended || now >= seat.sentence_due) {
+      condemn(seat, *seat.sentence);
+    }
+  } else if (const auto verdict =
+                 ended ? seat.process->post_mortem() : seat.process->examine(now)) {
+    condemn(seat, fault_of(*verdict));
+  } else if (const auto delay = judge_progress(seat, now)) {
+    sentence(seat, fault_of(*delay), now);
+  }
+}
+
+void Ranks::prepare(Post post, Instant now) {
+  const Rank first = options_.spec.first_rank_of(post.node);
+  if (std::exchange(nodes_, post.nodes) != post.nodes) {
+    standbys_.clear();
+  }
   if (seats_.empty() || seats_.front().rank != first) {
     seats_.clear();
     for (int index = 0; index < options_.spec.ranks_per_node; ++index) {
@@ -81,8 +109,8 @@ void Ranks::prepare(Node node, Instant now) {
 }
 
 bool Ranks::all_parked() const {
-  return std::ranges::all_of(seats_,
-                             [](const Seat& seat) { return seat.parked && !seat.condemned; });
+  return std::ranges::all_of(
+      seats_, [](const Seat& seat) { return seat.parked && !seat.condemned && !seat.sentence; });
 }
 
 std::vector<Declaration> Ranks::declarations() const {
@@ -107,6 +135,10 @@ void Ranks::resume(const proto::Resume& resume, std::optional<ckpt::CheckpointId
   for (const std::int64_t pause : resume.pauses()) {
     message.pauses.emplace_back(pause);
   }
+  for (const proto::Amendment& each : resume.amendments()) {
+    message.amendments.push_back({Step(each.after()), each.skipped(),
+                                  each.has_lr() ? std::optional(each.lr()) : std::nullopt});
+  }
   for (std::size_t index = 0; index < seats_.size(); ++index) {
     Seat& seat = seats_[index];
     if (seat.process) {
@@ -115,8 +147,23 @@ void Ranks::resume(const proto::Resume& resume, std::optional<ckpt::CheckpointId
       seat.parked = false;
       seat.training = true;
       seat.settled = completed_;
+      seat.phases.clear();
       seat.since = now;
     }
+  }
+}
+
+void Ranks::pass_on(const proto::Command& command, Instant now) {
+  if (command.has_exchanged()) {
+    const auto& values = command.exchanged().values();
+    broadcast(rank::Exchanged{{values.begin(), values.end()}});
+  } else if (command.has_pace()) {
+    broadcast(rank::Pace{command.pace().stride(), Step(command.pace().next_review())});
+  } else if (command.has_proceed()) {
+    broadcast(rank::Proceed{});
+  } else if (Seat* seat = find(Rank(command.condemn().rank()));
+             seat != nullptr && !seat->sentence) {
+    sentence(*seat, command.condemn(), now);
   }
 }
 
@@ -139,18 +186,45 @@ void Ranks::broadcast(const rank::Message& message) {
   }
 }
 
+Ranks::Seat* Ranks::find(Rank rank) {
+  const auto seat = std::ranges::find(seats_, rank, &Seat::rank);
+  return seat != seats_.end() && seat->process && !seat->condemned ? &*seat : nullptr;
+}
+
 void Ranks::signal(Rank rank, int number) {
-  for (Seat& seat : seats_) {
-    if (seat.rank == rank && seat.process) {
-      seat.process->process().signal(number);
-    }
+  if (Seat* seat = find(rank)) {
+    seat->process->process().signal(number);
   }
 }
 
-void Ranks::kill_all() {
+void Ranks::signal_all(int number) {
   for (const Seat& seat : seats_) {
-    signal(seat.rank, SIGKILL);
+    signal(seat.rank, number);
   }
+}
+
+void Ranks::afflict(Rank rank, rank::Affliction affliction) {
+  if (Seat* seat = find(rank)) {
+    seat->process->channel().send(rank::Afflict{affliction});
+  }
+}
+
+proto::Whereabouts Ranks::whereabouts() const {
+  proto::Whereabouts whereabouts;
+  for (const Seat& seat : seats_) {
+    proto::Whereabouts::Rank& each = *whereabouts.add_ranks();
+    each.set_rank(seat.rank.value);
+    each.mutable_phases()->Assign(seat.phases.begin(), seat.phases.end());
+    if (seat.process && mode_ == Mode::training) {
+      const rank::Pulse& pulse = seat.process->pulse();
+      each.set_waiting(seat.parked || pulse.activity == rank::Activity::communicating);
+      each.set_collectives(pulse.collectives);
+    } else {
+      // One that is still in its step has a limit of its own.
+      each.set_waiting(seat.parked || seat.training);
+    }
+  }
+  return whereabouts;
 }
 
 std::optional<Step> Ranks::settled() const {
@@ -174,6 +248,14 @@ void Ranks::hear(Seat& seat, rank::Message message, Instant now) {
                      report_(std::move(report));
                    }
                  },
+                 [&](rank::Enter& enter) { seat.phases.insert(std::move(enter.phase)); },
+                 [&](const rank::Rejection& rejection) { on_rejection(rejection); },
+                 [&](rank::Stack& stack) {
+                   if (seat.sentence) {
+                     seat.sentence->set_stack(std::move(stack.text));
+                     seat.sentence_due = now;
+                   }
+                 },
                  [&](const rank::Finish& finish) {
                    seat.training = false;
                    report.mutable_finished()->set_generation(generation_.value);
@@ -186,7 +268,7 @@ void Ranks::hear(Seat& seat, rank::Message message, Instant now) {
                    if (failure.status == ExitStatus::bad_input) {
                      abort(failure.status, failure.message);
                    }
-                   seat.process->note_failure(std::move(failure.message));
+                   seat.process->note_failure(std::move(failure.message), now);
                  },
                  [](const auto&) {},
              },
@@ -216,7 +298,14 @@ void Ranks::on_park(Seat& seat, rank::Park park, Instant now) {
 void Ranks::on_step(Seat& seat, const rank::StepDone& done, Instant now) {
   seat.since = now;
   seat.settled = done.settled;
+  seat.compute_seconds = done.compute_seconds;
+  seat.phases.clear();
   proto::Progress own;
+  for (const auto& [name, seconds] : done.phases) {
+    proto::PhaseTime& phase = *own.add_phases();
+    phase.set_name(name);
+    phase.set_seconds(seconds);
+  }
   own.set_generation(generation_.value);
   own.set_step(done.step.value);
   own.set_seconds(done.seconds);
@@ -227,6 +316,9 @@ void Ranks::on_step(Seat& seat, const rank::StepDone& done, Instant now) {
   }
   if (auto all = tally_.add(own)) {
     completed_ = done.step;
+    for (const Seat& each : seats_) {
+      all->add_compute_seconds(each.compute_seconds);
+    }
     proto::Report report;
     *report.mutable_progress() = std::move(*all);
     report_(std::move(report));
@@ -235,6 +327,20 @@ void Ranks::on_step(Seat& seat, const rank::StepDone& done, Instant now) {
       refill_standbys(1);
     }
   }
+}
+
+void Ranks::on_rejection(const rank::Rejection& rejection) {
+  proto::Report report;
+  proto::Rejection& out = *report.mutable_rejection();
+  out.set_generation(generation_.value);
+  out.set_kind(static_cast<int>(
+      rejection.corruption == rank::Corruption::nan ? FaultKind::nan : FaultKind::bit_flip));
+  out.set_step(rejection.step.value);
+  out.set_reason(rejection.reason);
+  if (rejection.culprit) {
+    out.set_culprit(rejection.culprit->value);
+  }
+  report_(std::move(report));
 }
 
 std::optional<Verdict> Ranks::judge_progress(const Seat& seat, Instant now) const {
@@ -249,24 +355,21 @@ std::optional<Verdict> Ranks::judge_progress(const Seat& seat, Instant now) cons
   if (mode_ == Mode::training && seat.parked && idle >= kEchoLimit) {
     return Verdict{FaultKind::link_lost, "lost its connection to another rank", idle};
   }
-  // A rank that waits for its peers is blamed only after the one that they wait for would be.
-  const int patience = seat.process->phase() == rank::Phase::communicating ? 2 : 1;
-  if (mode_ == Mode::training && options_.step_timeout &&
-      idle >= *options_.step_timeout * patience) {
-    return Verdict{FaultKind::rank_stuck, "completed no step in " + format_duration(idle), idle};
-  }
   return std::nullopt;
 }
 
-void Ranks::condemn(Seat& seat, const Verdict& verdict) {
+void Ranks::sentence(Seat& seat, proto::Fault fault, Instant now) {
+  seat.sentence = std::move(fault);
+  seat.sentence_due = now + kStackLimit;
+  seat.process->channel().send(rank::ShowStack{});
+}
+
+void Ranks::condemn(Seat& seat, proto::Fault fault) {
   seat.condemned = true;
   seat.process->process().signal(SIGKILL);
-  proto::Report report;
-  proto::Fault& fault = *report.mutable_fault();
-  fault.set_kind(static_cast<int>(verdict.kind));
   fault.set_rank(seat.rank.value);
-  fault.set_reason(verdict.reason);
-  fault.set_seconds_unseen(verdict.unseen.count());
+  proto::Report report;
+  *report.mutable_fault() = std::move(fault);
   report_(std::move(report));
 }
 
@@ -279,7 +382,8 @@ void Ranks::start(Seat& seat, Instant now) {
   standbys_.erase(standbys_.begin());
   const coordinator::JobSpec& spec = options_.spec;
   const auto local_rank = static_cast<int>(seat.rank.value % spec.ranks_per_node);
-  seat.process->assign({seat.rank, spec.ranks(), local_rank, options_.address}, now);
+  seat.process->assign({seat.rank, nodes_ * spec.ranks_per_node, local_rank, options_.address},
+                       now);
   proto::Report report;
   report.mutable_rank_started()->set_rank(seat.rank.value);
   report.mutable_rank_started()->set_pid(seat.process->process().pid());
@@ -288,7 +392,7 @@ void Ranks::start(Seat& seat, Instant now) {
 
 void Ranks::refill_standbys(std::size_t count) {
   while (standbys_.size() < count) {
-    standbys_.push_back(std::make_unique<RankProcess>(options_));
+    standbys_.push_back(std::make_unique<RankProcess>(options_, nodes_));
   }
 }
 

@@ -3,21 +3,19 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "proto/coordinator.pb.h"
-#include "runtime/agent/node_memory.h"
+#include "runtime/agent/controls.h"
 #include "runtime/agent/rank_process.h"
 #include "runtime/coordinator/generation_tally.h"
 
 namespace backstay::agent {
 
-// Sends a report to the coordinator, or drops it if there is none at present.
-using Reporter = std::function<void(proto::Report)>;
-
 // Starts, watches and replaces a node's rank processes, and speaks for them to the coordinator.
 // It belongs to the agent's thread. Times come from a WatchClock.
-class Ranks {
+class Ranks final : public RankControl {
  public:
   Ranks(const AgentOptions& options, Reporter report);
 
@@ -25,27 +23,26 @@ class Ranks {
   std::vector<int> sockets() const;
   // Hears from the ranks, judges them, and replaces the dead if the node is preparing.
   void service(Instant now);
+  // Set once a rank has had a signal to stop.
+  const std::optional<std::string>& stop_request() const { return stop_request_; }
 
-  // Ends the generation, and brings every rank of `node` to life and to a halt.
-  void prepare(Node node, Instant now);
-  bool all_parked() const;
-  // Once all are parked, what each has declared.
-  std::vector<Declaration> declarations() const;
-  // `slots` are the ranks' own, in order, and hold `start`.
+  void prepare(Post post, Instant now) override;
+  bool all_parked() const override;
+  std::vector<Declaration> declarations() const override;
   void resume(const proto::Resume& resume, std::optional<ckpt::CheckpointId> start,
-              const SlotSets& slots, Instant now);
-  // Stops training for good, with the ranks' state left in their slots.
-  void halt();
-  // Ends the ranks, and keeps a process standing by for each.
-  void stand_by();
+              const SlotSets& slots, Instant now) override;
+  void pass_on(const proto::Command& command, Instant now) override;
+  void halt() override;
+  // It keeps a process standing by for each.
+  void stand_by() override;
 
-  void broadcast(const rank::Message& message);
+  proto::Whereabouts whereabouts() const override;
+  std::optional<Step> settled() const override;
+  Step completed() const override { return completed_; }
+
   void signal(Rank rank, int number);
-  void kill_all();
-
-  // While a generation is open, no rank will publish a step up to this one any more.
-  std::optional<Step> settled() const;
-  Step completed() const { return completed_; }
+  void signal_all(int number);
+  void afflict(Rank rank, rank::Affliction affliction);
 
  private:
   enum class Mode { idle, preparing, training };
@@ -63,13 +60,24 @@ class Ranks {
     // When it last parked, completed a step or was told to stop.
     Instant since;
     Step settled;
+    float compute_seconds = 0;
+    // Those that it has entered since its last step.
+    std::set<std::string> phases;
+    // It is to be killed for this once it has shown its stack, or at that time.
+    std::optional<proto::Fault> sentence;
+    Instant sentence_due;
   };
 
   void hear(Seat& seat, rank::Message message, Instant now);
   void on_park(Seat& seat, rank::Park park, Instant now);
   void on_step(Seat& seat, const rank::StepDone& done, Instant now);
   std::optional<Verdict> judge_progress(const Seat& seat, Instant now) const;
-  void condemn(Seat& seat, const Verdict& verdict);
+  void on_rejection(const rank::Rejection& rejection);
+  void judge(Seat& seat, bool ended, Instant now);
+  void sentence(Seat& seat, proto::Fault fault, Instant now);
+  void condemn(Seat& seat, proto::Fault fault);
+  void broadcast(const rank::Message& message);
+  Seat* find(Rank rank);
   void start(Seat& seat, Instant now);
   void refill_standbys(std::size_t count);
   void abort(ExitStatus status, const std::string& message);
@@ -78,6 +86,9 @@ class Ranks {
   Reporter report_;
   std::vector<Seat> seats_;
   std::vector<std::unique_ptr<RankProcess>> standbys_;
+  // The size of job that the standbys were started for.
+  int nodes_;
+  std::optional<std::string> stop_request_;
   Mode mode_ = Mode::idle;
   Generation generation_;
   coordinator::GenerationTally tally_;

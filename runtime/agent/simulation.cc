@@ -49,8 +49,8 @@ class Simulation {
   Simulation(const AgentOptions& options, bool replace)
       : options_(options), replace_(replace), signals_(listen_for_signals()) {}
 
-  Outcome run() {
-    for (int number = 0; number < options_.spec.nodes + options_.spec.spares; ++number) {
+  Outcome run(int hosts) {
+    for (int number = 0; number < hosts; ++number) {
       start(number, true);
     }
     while (!hosts_.empty() && !(ended_at_ && now_ - *ended_at_ > kStragglerLimit)) {
@@ -71,6 +71,7 @@ class Simulation {
   void start(int number, bool with_its_disk) {
     AgentOptions options = options_;
     options.simulated_host = number;
+    options.host = fmt::format("{}-{}", options.host, hosts_started_++);
     if (with_its_disk && number < options.spec.nodes) {
       options.node = Node(number);
     }
@@ -159,6 +160,7 @@ class Simulation {
   WatchClock clock_;
   Instant now_;
   std::list<Host> hosts_;
+  int hosts_started_ = 0;
   bool has_lost_any_ = false;
   bool stopping_ = false;
   std::optional<Outcome> outcome_;
@@ -167,8 +169,8 @@ class Simulation {
 
 }  // namespace
 
-Outcome simulate_nodes(const AgentOptions& options, bool replace) {
-  return Simulation(options, replace).run();
+Outcome simulate_nodes(const AgentOptions& options, int hosts, bool replace) {
+  return Simulation(options, replace).run(hosts);
 }
 
 }  // namespace backstay::agent

@@ -2,21 +2,29 @@
 
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/log.h"
-#include "ckpt/open_store.h"
 #include "ckpt/wire.h"
 
 namespace backstay::agent {
 namespace {
 
-std::unique_ptr<LocalDisk> claim_disk(const AgentOptions& options) {
+std::unique_ptr<LocalDisk> claim_disk(const AgentOptions& options, const Sabotage& sabotage) {
   if (options.local_dir.empty()) {
     return nullptr;
   }
-  const std::filesystem::path& store = options.persistent_dir;
-  return std::make_unique<LocalDisk>(
-      options.local_dir, options.simulated_host, options.node,
-      ckpt::is_url(store) ? store : std::filesystem::weakly_canonical(absolute(store)));
+  return std::make_unique<LocalDisk>(options.local_dir, options.simulated_host, options.node,
+                                     options.store_location(), sabotage);
+}
+
+std::vector<Holds::Shelf> shelves_of(const NodeMemory& memory) {
+  std::vector<Holds::Shelf> shelves;
+  for (const auto& set : memory.own()) {
+    shelves.push_back({set->table(), [set](int slot) {
+                         return checksum(std::as_bytes(set->slot(slot)->checksums()));
+                       }});
+  }
+  return shelves;
 }
 
 void list(const ckpt::SlotSet& set, ckpt::CheckpointId id, proto::Tier tier, proto::Ready& ready) {
@@ -30,12 +38,13 @@ void list(const ckpt::SlotSet& set, ckpt::CheckpointId id, proto::Tier tier, pro
 }  // namespace
 
 Tiers::Tiers(const AgentOptions& options, ckpt::Store& persistent, const ckpt::Secret& secret,
-             Mailbox& mailbox, Reporter report)
+             const Sabotage& sabotage, Mailbox& mailbox, Reporter report)
     : options_(options),
       mailbox_(mailbox),
       report_(std::move(report)),
-      holds_(memory_),
-      local_(claim_disk(options)),
+      persistent_(persistent),
+      holds_([this] { return shelves_of(memory_); }),
+      local_(claim_disk(options, sabotage)),
       pipeline_(memory_, local_.get(), persistent, secret, options.replication),
       server_(options.address, secret,
               [this](const ckpt::PieceRequest& request) { return pipeline_.open_here(request); }) {}
@@ -154,6 +163,19 @@ void Tiers::wipe_disk() {
   if (local_) {
     local_->wipe();
   }
+}
+
+void Tiers::corrupt_newest(Rank rank) {
+  const bool is_local = local_ && !local_->heads().empty();
+  ckpt::Store& store = is_local ? local_->store() : persistent_;
+  copies_.at((is_local ? proto::LOCAL : proto::PERSISTENT) - proto::REPLICA)
+      .worker.post([&store, rank] {
+        try {
+          flip_stored_byte(store, rank);
+        } catch (const Error& error) {
+          log_warning(fmt::format("ckpt_corrupt had no effect: {}", error.what()));
+        }
+      });
 }
 
 // The stop is looked at on the agent's thread, where it is requested.

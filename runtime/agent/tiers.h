@@ -7,44 +7,45 @@
 #include <thread>
 
 #include "base/worker.h"
-#include "runtime/agent/holds.h"
+#include "runtime/agent/controls.h"
 #include "runtime/agent/mailbox.h"
 #include "runtime/agent/options.h"
 #include "runtime/agent/pipeline.h"
-#include "runtime/agent/ranks.h"
+#include "runtime/agent/sabotage.h"
 
 namespace backstay::agent {
 
-// A node's part in the four tiers. It takes the coordinator's orders on the agent's thread and
-// never blocks: each tier has its own worker, so that a slow one delays no other.
-class Tiers {
+// A node's real tiers. Each has its own worker, so that a slow one delays no other.
+class Tiers final : public TierControl {
  public:
   Tiers(const AgentOptions& options, ckpt::Store& persistent, const ckpt::Secret& secret,
-        Mailbox& mailbox, Reporter report);
-  ~Tiers();
+        const Sabotage& sabotage, Mailbox& mailbox, Reporter report);
+  ~Tiers() override;
 
-  std::string address() const { return server_.endpoint().text(); }
-  SlotSets own_slots() const { return memory_.own(); }
-  Holds& holds() { return holds_; }
-  void list_disk(google::protobuf::RepeatedPtrField<proto::ManifestHead>& heads) const;
-  void list_memory(proto::Ready& ready) const;
+  std::string address() const override { return server_.endpoint().text(); }
+  SlotSets own_slots() const override { return memory_.own(); }
+  Holds& holds() override { return holds_; }
+  void list_disk(google::protobuf::RepeatedPtrField<proto::ManifestHead>& heads) const override;
+  void list_memory(proto::Ready& ready) const override;
 
-  // The node's ranks must stay parked until the restore is answered, or is no longer restoring().
-  void restore(const proto::Restore& order, const std::vector<Declaration>& ranks);
-  void cancel_restore() { restore_.cancel(); }
-  bool restoring() const { return restores_ > 0; }
-  // Drops from memory what a new generation has left behind, and readies the slots for it.
-  void resume(const ckpt::Lineage& lineage);
+  void restore(const proto::Restore& order, const std::vector<Declaration>& ranks) override;
+  void cancel_restore() override { restore_.cancel(); }
+  bool restoring() const override { return restores_ > 0; }
+  void resume(const ckpt::Lineage& lineage) override;
 
-  void copy(const proto::Copy& order);
-  void cancel(proto::Tier tier) { copies_.at(tier - proto::REPLICA).cancel(); }
-  void commit(const proto::Commit& order);
+  void copy(const proto::Copy& order) override;
+  void cancel(proto::Tier tier) override { copies_.at(tier - proto::REPLICA).cancel(); }
+  void commit(const proto::Commit& order) override;
+  void cancel_all() override;
+  void forget() override;
 
-  // Calls off all work for a coordinator that is gone. No answer to it will be sent.
-  void cancel_all();
-  // Also frees every slot.
-  void forget();
+  // See Pipeline.
+  void extend_tenure(Instant until) { pipeline_.extend_tenure(until); }
+
+  // Injected faults: the loss of the local folder, and a flipped byte in the nearest disk tier that
+  // has a checkpoint.
   void wipe_disk();
+  void corrupt_newest(Rank rank);
 
  private:
   // A worker whose present order can be called off.
@@ -60,6 +61,7 @@ class Tiers {
   const AgentOptions& options_;
   Mailbox& mailbox_;
   Reporter report_;
+  ckpt::Store& persistent_;
   NodeMemory memory_;
   Holds holds_;
   std::unique_ptr<LocalDisk> local_;

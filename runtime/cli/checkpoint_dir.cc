@@ -11,6 +11,7 @@
 
 #include "runtime/agent/local_disk.h"
 #include "runtime/cli/job_folders.h"
+#include "runtime/coordinator/office.h"
 
 namespace backstay::cli {
 namespace {
@@ -133,6 +134,13 @@ std::vector<StoredCheckpoint> find_checkpoints(const std::string& dir, std::opti
   for (const auto& [key, checkpoint] : found) {
     if (const auto* head = checkpoint.head(); head && head->lineage.generation > line.generation) {
       line = head->lineage;
+    }
+  }
+  std::set<ckpt::Store*> asked;
+  for (const auto& [key, checkpoint] : found) {
+    ckpt::Store& store = *checkpoint.parts.front().store;
+    if (checkpoint.tier == ckpt::Tier::persistent && asked.insert(&store).second) {
+      line = coordinator::Office(store).history().latest(line);
     }
   }
   std::vector<StoredCheckpoint> checkpoints;

@@ -26,9 +26,12 @@ constexpr std::array kIntervalFlags = {"--memory-ckpt-interval", "--replica-inte
 
 void add_node_flags(CLI::App& app, JobFlags& flags) {
   app.option_defaults()->group("Nodes");
-  auto* nodes = app.add_option("--nnodes,--num-nodes", flags.nodes,
-                               "Nodes, each started with this command; more are spares")
-                    ->check(CLI::Range(1, kMostNodes));
+  auto* nodes =
+      app.add_option("--nnodes,--num-nodes", flags.nodes,
+                     "N or MIN:MAX nodes, each started with this command; more are spares");
+  app.add_option("--resize-delay", flags.resize_delay,
+                 "Seconds before a job with MIN:MAX nodes shrinks or grows")
+      ->capture_default_str();
   app.add_option("--nproc-per-node,--num-gpus", flags.ranks_per_node, "Ranks on each node")
       ->check(CLI::Range(1, kMostOnOneMachine))
       ->capture_default_str();
@@ -53,15 +56,11 @@ void add_node_flags(CLI::App& app, JobFlags& flags) {
       ->excludes(simulate)
       ->needs(nodes);
   app.add_option("--rdzv-id", flags.rdzv_id, "Nodes with another id are refused");
-  app.add_option("--network-interface", flags.network_interface,
-                 "The interface on which other nodes reach this one");
 }
 
 void add_checkpoint_flags(CLI::App& app, JobFlags& flags) {
   app.option_defaults()->group("Checkpoints");
   app.add_option("--local-ckpt-dir", flags.local_dir, "A folder on each node's own disk");
-  app.add_option("--persistent-ckpt-dir", flags.persistent_dir,
-                 "A shared folder or s3://BUCKET/PREFIX; by default, in the job's folder");
   constexpr std::array kAutomatic = {"every step", "1% of the time", "2m", "10m"};
   for (std::size_t tier = 0; tier < kIntervalFlags.size(); ++tier) {
     app.add_option(
@@ -90,17 +89,33 @@ void add_checkpoint_flags(CLI::App& app, JobFlags& flags) {
 
 void add_fault_flags(CLI::App& app, JobFlags& flags) {
   app.option_defaults()->group("Faults");
-  app.add_option("--step-timeout", flags.step_timeout, "Seconds after which a step is stuck");
+  app.add_option("--step-timeout", flags.step_timeout,
+                 "Seconds after which a step is stuck; by default, it is learned");
+  app.add_option("--timeout-floor", flags.timeout_floor,
+                 "Seconds that no learned timeout goes below")
+      ->capture_default_str();
+  app.add_option("--max-host-faults", flags.max_host_faults,
+                 "Faults in an hour after which a host is left out; 0 for never")
+      ->check(CLI::Range(0, kMostCount))
+      ->capture_default_str();
+  app.add_flag("--replace-stragglers", flags.replace_stragglers,
+               "Kill slow ranks, not just name them");
+  app.add_flag("--skip-nan-batches", flags.skip_nan_batches,
+               "Pass over a batch that gives NaN twice");
+  app.add_option("--rollback-on-spike", flags.spike_factor,
+                 "Roll back, and skip the data, when the loss is this many times its recent median")
+      ->check(CLI::Range(1.01, 1e30));
   app.add_option("--max-restarts", flags.max_restarts, "Restarts in a row without progress")
       ->check(CLI::Range(0, kMostCount))
       ->capture_default_str();
   app.add_option("--max-runtime", flags.max_runtime,
-                 "Seconds after which to save and exit with 75");
+                 "Seconds by which to have saved and exited with 75");
   app.add_option("--join-timeout", flags.join_timeout, "Seconds to wait for a missing node")
       ->capture_default_str();
-  app.add_option("--inject", flags.injections,
-                 "KIND@step=N, KIND@time=S or KIND@every=S, then ,rank=R or ,node=K. KIND is "
-                 "rank_killed, rank_hung, random or node_lost")
+  app.add_option(
+         "--inject", flags.injections,
+         "KIND@step=N, KIND@time=S or KIND@every=S, then ,rank=R or ,node=K. KIND is one of " +
+             coordinator::Injection::names())
       ->allow_extra_args(false)
       ->take_all();
   app.add_option("--sim-fault-desc", flags.simulated_faults,
@@ -117,12 +132,26 @@ Seconds duration_of(const char* flag, const std::string& text) {
                    text);
 }
 
-void resolve_nodes(const JobFlags& flags, coordinator::JobSpec& spec) {
-  if (flags.nodes && flags.simulated_nodes && flags.nodes != flags.simulated_nodes) {
-    throw InputError("--nnodes {} contradicts --simulate-nodes {}", *flags.nodes,
-                     *flags.simulated_nodes);
+std::pair<int, int> node_range(const JobFlags& flags) {
+  const std::string text = flags.nodes.value_or(std::to_string(flags.simulated_nodes.value_or(1)));
+  const auto least = coordinator::parse_count(text.substr(0, text.find(':')));
+  const auto most = coordinator::parse_count(text.substr(text.find(':') + 1));
+  if (!least || !most || *least < 1 || *least > *most || *most > kMostNodes) {
+    throw InputError("--nnodes: \"{}\" is not N or MIN:MAX, from 1 to {}", text, kMostNodes);
   }
-  spec.nodes = flags.simulated_nodes.value_or(flags.nodes.value_or(1));
+  if (flags.simulated_nodes && (flags.simulated_nodes < least || flags.simulated_nodes > most)) {
+    throw InputError("--nnodes {} contradicts --simulate-nodes {}", text, *flags.simulated_nodes);
+  }
+  return {*least, *most};
+}
+
+void resolve_nodes(const JobFlags& flags, coordinator::JobSpec& spec) {
+  const auto [least, most] = node_range(flags);
+  spec.nodes = most;
+  for (int size = least; least < most && size <= most; ++size) {
+    spec.sizes.push_back(size);
+  }
+  spec.resize_delay = duration_of("--resize-delay", flags.resize_delay);
   spec.ranks_per_node = flags.ranks_per_node;
   spec.spares = flags.spares;
   if (flags.simulated_nodes && spec.ranks() > kMostOnOneMachine) {
@@ -161,8 +190,13 @@ void resolve_faults(const JobFlags& flags, agent::AgentOptions& options) {
     options.deadline = now() + duration_of("--max-runtime", *flags.max_runtime);
   }
   if (flags.step_timeout) {
-    options.step_timeout = duration_of("--step-timeout", *flags.step_timeout);
+    spec.step_timeout = duration_of("--step-timeout", *flags.step_timeout);
   }
+  spec.timeout_floor = duration_of("--timeout-floor", flags.timeout_floor);
+  spec.max_host_faults = flags.max_host_faults;
+  spec.replace_stragglers = flags.replace_stragglers;
+  spec.skip_nan_batches = flags.skip_nan_batches;
+  spec.spike_factor = flags.spike_factor;
   std::vector<std::string> texts = flags.injections;
   for (std::string text : flags.simulated_faults) {
     texts.push_back(text.replace(std::min(text.find(','), text.size()), 1, "@every="));
@@ -183,6 +217,7 @@ std::string own_address(const JobFlags& flags, const std::optional<Endpoint>& en
 }
 
 void resolve_network(const JobFlags& flags, agent::AgentOptions& options) {
+  options.host = host_name();
   if (flags.rdzv_endpoint) {
     options.endpoint = Endpoint::parse(*flags.rdzv_endpoint, kRendezvousPort);
   } else if (flags.master_addr) {
@@ -232,10 +267,18 @@ void resolve_folders(const JobFlags& flags, agent::AgentOptions& options) {
 
 }  // namespace
 
-void add_job_flags(CLI::App& app, JobFlags& flags) {
+void add_place_flags(CLI::App& app, JobFlags& flags) {
   app.option_defaults()->group("Job");
   app.add_option("--job-name", flags.job_name, "The job to start or resume; by default, the model");
   app.add_option("--log-dir", flags.log_dir, "Holds the job's folder")->capture_default_str();
+  app.add_option("--persistent-ckpt-dir", flags.persistent_dir,
+                 "A shared folder or s3://BUCKET/PREFIX; by default, in the job's folder");
+  app.add_option("--network-interface", flags.network_interface,
+                 "The interface on which other nodes reach this one");
+}
+
+void add_job_flags(CLI::App& app, JobFlags& flags) {
+  add_place_flags(app, flags);
   app.add_option("--log-interval", flags.log_interval, "Steps between progress lines")
       ->check(CLI::Range(1, kMostCount))
       ->capture_default_str();

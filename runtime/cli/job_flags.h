@@ -20,7 +20,8 @@ struct JobFlags {
   std::string log_dir = "runs";
   std::int64_t log_interval = 10;
 
-  std::optional<int> nodes;
+  std::optional<std::string> nodes;
+  std::string resize_delay = "10";
   int ranks_per_node = 1;
   std::optional<int> simulated_nodes;
   int spares = 0;
@@ -46,7 +47,12 @@ struct JobFlags {
   std::optional<std::string> step_timeout;
   std::optional<std::string> max_runtime;
   std::string join_timeout = "600";
+  std::string timeout_floor = "30";
   int max_restarts = 5;
+  int max_host_faults = 3;
+  bool replace_stragglers = false;
+  bool skip_nan_batches = false;
+  double spike_factor = 0;
   std::vector<std::string> injections;
   std::vector<std::string> simulated_faults;
 };
@@ -54,7 +60,11 @@ struct JobFlags {
 // `flags` must outlive the parsing.
 void add_job_flags(CLI::App& app, JobFlags& flags);
 
-// Everything about a job except the program that it runs. Throws InputError.
+// Only those that say where the job is, and how it is reached.
+void add_place_flags(CLI::App& app, JobFlags& flags);
+
+// Everything about a job except the program that it runs. An elastic job gets every size in its
+// range. Throws InputError.
 agent::AgentOptions resolve(const JobFlags& flags, const std::string& default_name);
 
 }  // namespace backstay::cli

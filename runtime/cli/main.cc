@@ -4,6 +4,9 @@
 
 #include "base/log.h"
 #include "runtime/cli/ckpt_flags.h"
+#include "runtime/cli/coordinator_command.h"
+#include "runtime/cli/drill_command.h"
+#include "runtime/cli/operator_commands.h"
 #include "runtime/cli/train_command.h"
 
 namespace backstay::cli {
@@ -34,7 +37,14 @@ class Commands {
     train::add_training_flags(train, training_);
     add_job_flags(train, job_);
 
+    add_operator_commands();
+    add_drill_command(app_, chosen_);
     add_ckpt_commands(app_, chosen_);
+
+    CLI::App& coordinator = add(app_, "coordinator", "Run a job's coordinator apart from its nodes",
+                                [this] { return run_coordinator(job_); });
+    add_place_flags(coordinator, job_);
+    coordinator.get_option("--job-name")->required()->description("The job to coordinate");
   }
 
   ExitStatus run(std::vector<std::string> arguments) {
@@ -54,6 +64,29 @@ class Commands {
   }
 
  private:
+  void add_operator_commands() {
+    constexpr std::int64_t kMostSteps = 100'000'000'000;
+    const auto add_on_job = [this](const char* name, const char* help, auto action) -> CLI::App& {
+      CLI::App& command = add(app_, name, help, [this, action] { return action(operator_); });
+      command.add_option("JOB_DIR", operator_.job_dir, "<log-dir>/<job-name>")->required();
+      return command;
+    };
+    add_on_job("stop", "Have a job save one step and exit with 75", run_stop);
+    add_on_job("inject", "Cause a fault in a running job", run_inject)
+        .add_option(
+            "FAULT", operator_.fault,
+            "KIND, then ,rank=R or ,node=K. KIND is one of " + coordinator::Injection::names())
+        ->required();
+    CLI::App& rollback =
+        add_on_job("rollback", "Take a job back to a persistent checkpoint", run_rollback);
+    rollback.add_option("--step", operator_.step, "The checkpoint's step")->required();
+    rollback
+        .add_option("--skip-steps", operator_.skip_steps, "Pass over the data of this many steps")
+        ->check(CLI::Range(std::int64_t{0}, kMostSteps));
+    rollback.add_option("--lr", operator_.lr, "The learning rate from there on")
+        ->check(CLI::Range(0.0, 1e30));
+  }
+
   CLI::App& add(CLI::App& parent, const char* name, const char* help,
                 std::function<ExitStatus()> action) {
     return *parent.add_subcommand(name, help)->callback([this, action = std::move(action)] {
@@ -63,6 +96,7 @@ class Commands {
 
   CLI::App app_{"Backstay: fault-tolerant training with tiered checkpoints", "backstay"};
   JobFlags job_;
+  OperatorFlags operator_;
   train::TrainOptions training_;
   std::function<ExitStatus()> chosen_;
 };

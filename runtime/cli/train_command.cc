@@ -18,15 +18,33 @@ std::string trainer_program() {
   return path;
 }
 
+// Leaves an elastic job only the sizes that share out its global batch.
+void choose_sizes(coordinator::JobSpec& spec, const train::TrainOptions& training) {
+  std::erase_if(spec.sizes, [&](int nodes) {
+    return !train::divides_among(training, nodes * spec.ranks_per_node);
+  });
+  spec.nodes = spec.most_nodes();
+}
+
 }  // namespace
 
-ExitStatus run_train(const JobFlags& flags, train::TrainOptions training) {
-  agent::AgentOptions options = resolve(flags, training.model);
+agent::AgentOptions resolve_training_job(const JobFlags& flags, const train::TrainOptions& given) {
+  agent::AgentOptions options = resolve(flags, given.model);
   coordinator::JobSpec& spec = options.spec;
+  choose_sizes(spec, given);
+  train::TrainOptions training = given;
   train::resolve(training, spec.ranks());
+  if (flags.simulated_nodes && spec.size_for(*flags.simulated_nodes + flags.spares) == 0) {
+    throw InputError("the global batch can't be shared out among {} or fewer",
+                     format_count(*flags.simulated_nodes, "node"));
+  }
   spec.recipe = {train::identity(training), train::settings(training)};
   spec.last_step = Step(training.max_steps);
-  options.command = {trainer_program(), train::to_json(training)};
+  options.command = [program = trainer_program(), training, micro_batch = given.micro_batch,
+                     per_node = spec.ranks_per_node](int nodes) {
+    return std::vector{program,
+                       train::to_json(train::resized(training, nodes * per_node, micro_batch))};
+  };
   options.uses_gpus = training.device == "cuda";
   options.billing.title =
       fmt::format("{}; {} on {}", train::describe(training), format_count(spec.ranks(), "rank"),
@@ -34,13 +52,20 @@ ExitStatus run_train(const JobFlags& flags, train::TrainOptions training) {
   options.billing.last_step = spec.last_step;
   options.billing.tokens_per_step = train::tokens_per_step(training);
 
+  return options;
+}
+
+ExitStatus run_train(const JobFlags& flags, const train::TrainOptions& training) {
+  const agent::AgentOptions options = resolve_training_job(flags, training);
   if (const auto step = agent::preflight(options)) {
-    fmt::print("job {} finished at step {}; a higher --max-steps trains on\n", spec.name, *step);
+    fmt::print("job {} finished at step {}; a higher --max-steps trains on\n", options.spec.name,
+               *step);
     return ExitStatus::finished;
   }
-  const agent::Outcome outcome = flags.simulated_nodes
-                                     ? agent::simulate_nodes(options, !flags.no_replace_nodes)
-                                     : agent::run_agent(options);
+  const agent::Outcome outcome =
+      flags.simulated_nodes ? agent::simulate_nodes(options, *flags.simulated_nodes + flags.spares,
+                                                    !flags.no_replace_nodes)
+                            : agent::run_agent(options);
   if (!outcome.message.empty()) {
     log_error(outcome.message);
   }

@@ -6,7 +6,10 @@
 
 namespace backstay::cli {
 
+// A job that runs the built-in trainer. Throws InputError.
+agent::AgentOptions resolve_training_job(const JobFlags& flags, const train::TrainOptions& given);
+
 // `backstay train`: starts or resumes a job that runs the built-in trainer, and waits for its end.
-ExitStatus run_train(const JobFlags& flags, train::TrainOptions training);
+ExitStatus run_train(const JobFlags& flags, const train::TrainOptions& training);
 
 }  // namespace backstay::cli

@@ -8,6 +8,7 @@
 #include "base/ids.h"
 #include "ckpt/manifest.h"
 #include "proto/coordinator.pb.h"
+#include "runtime/coordinator/injection.h"
 #include "runtime/report/event.h"
 
 // What the coordinator's decisions ask of its shell, which carries them out in order.
@@ -24,25 +25,57 @@ struct Send {
 struct Disconnect {
   AgentId agent;
 };
-// Write the persistent manifest and prune, then answer with a ManifestResult.
+// Write the persistent manifest, perhaps prune, and then answer with a ManifestResult.
 struct WriteManifest {
   std::int64_t round;
   ckpt::ManifestHead head;
   std::vector<proto::ManifestBody> pieces;
+  bool prune = true;
 };
 // Remove the pieces of a persistent save that will never be committed, then call on_discarded().
 struct Discard {
   ckpt::CheckpointId checkpoint;
 };
-// Before any later action, record in the store that an injection has fired, and flush the log.
+// Record in the store those that fire once, log them all, and give this to on_marked().
 struct MarkInjected {
-  std::string name;
+  std::vector<Injector::Shot> shots;
+  // The generation whose ranks wait for them.
+  std::optional<Generation> paused;
 };
-// The job is over. Leave office once the agents have hung up.
-struct Close {};
 
-using Action =
-    std::variant<Send, Disconnect, report::Event, WriteManifest, Discard, MarkInjected, Close>;
+// Record it in the store, and answer with a RollbackResult.
+struct RecordRollback {
+  proto::Rollback rollback;
+  // A persistent checkpoint without which it is refused.
+  std::optional<ckpt::CheckpointId> target;
+  bool pin_abandoned = false;
+};
+
+struct RollbackResult {
+  // Empty if it is recorded.
+  std::string error;
+  // Nothing was written. After any other error it may have been.
+  bool refused = false;
+};
+
+// Look at the lease, again and again, and call on_confirmed() once it is seen to be ours still.
+struct ConfirmOffice {
+  std::int64_t ticket;
+};
+
+// Stop at once, and let the lease lapse.
+struct Abdicate {};
+
+// End this process with SIGKILL: an injected fault.
+struct Die {};
+
+// The job is over. Leave office once the agents have hung up.
+struct Close {
+  proto::Exit exit;
+};
+
+using Action = std::variant<Send, Disconnect, report::Event, WriteManifest, Discard, MarkInjected,
+                            RecordRollback, ConfirmOffice, Abdicate, Die, Close>;
 using Actions = std::vector<Action>;
 
 struct ManifestResult {

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/units.h"
 #include "ckpt/wire.h"
 
 namespace backstay::coordinator {
@@ -12,55 +11,37 @@ namespace {
 
 using report::FaultKind;
 
-constexpr Seconds kQuietWait{2};
 constexpr Seconds kGraceAtStart{1};
-
-proto::Command exit_command(ExitStatus status, const std::string& message) {
-  proto::Command command;
-  command.mutable_exit()->set_status(static_cast<int>(status));
-  command.mutable_exit()->set_message(message);
-  return command;
-}
-
-// Why the agent can't be part of this job; empty if it can.
-std::string refusal(const JobSpec& spec, const proto::Join& join) {
-  const auto ours = terms_of(spec);
-  std::map<std::string, std::string> theirs(join.terms().begin(), join.terms().end());
-  if (theirs["--rdzv-id"] != spec.launch_id) {
-    return fmt::format("job {} is already running. Stop it, or use another --job-name", spec.name);
-  }
-  const std::string differences = describe_differences(ours, theirs);
-  return differences.empty() ? "" : "the job's other nodes have other flags: " + differences;
-}
 
 }  // namespace
 
 Coordinator::Coordinator(JobSpec spec, Inheritance inheritance, Instant now)
     : spec_(std::move(spec)),
       // The nodes of a job that may still be running get as long as any silent node would.
-      roster_(spec_.nodes, spec_.spares,
+      roster_(spec_,
               inheritance.predecessor == Predecessor::vanished ? kSilenceLimit : kGraceAtStart),
       timeline_{spec_, roster_, now},
+      history_(std::move(inheritance.history)),
       memory_(ckpt::Tier::memory, timeline_, actions_),
       replicas_(ckpt::Tier::replica, timeline_, actions_),
       disks_(timeline_, actions_, inheritance.stored, inheritance.has_committed),
-      recovery_(timeline_, roster_, disks_, actions_),
+      recovery_(timeline_, roster_, disks_, history_, actions_),
       pacer_(spec_.interval(ckpt::Tier::memory)),
       injector_(spec_.injections, spec_.nodes, spec_.ranks_per_node,
                 std::move(inheritance.injected), inheritance.base.value),
       budget_(spec_.max_restarts),
       tally_(spec_.nodes),
+      watchdog_(spec_),
       began_(now),
       has_run_before_(inheritance.predecessor != Predecessor::none),
       last_generation_(inheritance.base) {
   timeline_.imported = inheritance.imported;
-  if (finished_at(spec_, inheritance.stored)) {
-    exit_ = exit_command(ExitStatus::finished, "");
+  if (finished_at(spec_, inheritance.stored, history_)) {
+    exit_.emplace();
   }
 }
 
-template <class Handler>
-Actions Coordinator::decide(Instant now, Handler handler) {
+Actions Coordinator::decide(Instant now, const std::function<void()>& handler) {
   timeline_.now = now;
   try {
     if (!exit_) {
@@ -76,8 +57,10 @@ Actions Coordinator::decide(Instant now, Handler handler) {
 }
 
 Actions Coordinator::on_report(AgentId agent, const proto::Report& report, Instant now) {
-  if (exit_ && report.has_join()) {
-    return {Send{{agent}, *exit_}, Close{}};
+  if (exit_ && (report.has_join() || report.has_request())) {
+    answer(agent, report.has_join() ? ExitStatus{exit_->status()} : ExitStatus::requeue,
+           report.has_join() ? exit_->message() : "the job has ended");
+    actions_.emplace_back(Close{*exit_});
   }
   return decide(now, [&] {
     if (Member* member = roster_.find(agent)) {
@@ -85,12 +68,17 @@ Actions Coordinator::on_report(AgentId agent, const proto::Report& report, Insta
       dispatch(*member, report);
     } else if (report.has_join()) {
       admit(agent, report.join());
+    } else if (report.has_request()) {
+      on_request(agent, report.request());
     }
   });
 }
 
 Actions Coordinator::on_disconnect(AgentId agent, Instant now) {
-  return decide(now, [&] { lose(agent, "closed its connection", {}); });
+  return decide(now, [&] {
+    stoppers_.erase(agent);
+    lose(agent, "closed its connection", {});
+  });
 }
 
 Actions Coordinator::on_manifest(ManifestResult result, Instant now) {
@@ -101,27 +89,32 @@ Actions Coordinator::on_discarded(Instant now) {
   return decide(now, [&] { disks_.on_discarded(); });
 }
 
+Actions Coordinator::on_confirmed(std::int64_t ticket, Instant now) {
+  return decide(now, [&] { confirmed_ticket_ = std::max(confirmed_ticket_, ticket); });
+}
+
 Actions Coordinator::on_tick(Instant now) {
   return decide(now, [&] {
-    std::vector<AgentId> silent;
-    for (const auto& [id, member] : roster_.members()) {
-      if (now - member.last_heard > kSilenceLimit) {
-        silent.push_back(id);
-      }
-    }
-    for (const AgentId id : silent) {
-      actions_.emplace_back(Disconnect{id});
-      lose(id, "was silent for " + format_duration(kSilenceLimit), kSilenceLimit);
-    }
+    drop_silent();
     fill_seats();
-    if (timeline_.training && !stopping_) {
-      inject(injector_.due_at(now));
+    if (timeline_.training && !stopping_ && !disks_.halted()) {
+      inject(injector_.due_at(now), std::nullopt);
     }
+    if (reversal_ && reversal_->retry_at && now >= *reversal_->retry_at) {
+      reversal_->retry_at.reset();
+      actions_.emplace_back(reversal_->order);
+    }
+    watch_progress();
+    meet_deadline();
+    review_size();
     wait_for_nodes();
   });
 }
 
 void Coordinator::advance() {
+  if (relayout_since_ && !stopping_) {
+    advance_relayout();
+  }
   if (!disks_.closing_error().empty()) {
     throw Error("{}", disks_.closing_error());
   }
@@ -134,64 +127,37 @@ void Coordinator::advance() {
     memory_.advance(time_between(faults_));
     replicas_.advance(time_between(node_losses_));
     disks_.advance();
-  } else {
-    recovery_.advance();
+  } else if (relayout_since_ && stopping_) {
+    salvage();
+  } else if (!relayout_since_ && may_choose_a_checkpoint() && !recovery_.advance()) {
+    relayout_since_ = timeline_.now;
   }
 }
 
-void Coordinator::admit(AgentId agent, const proto::Join& join) {
-  if (const std::string reason = refusal(spec_, join); !reason.empty()) {
-    actions_.emplace_back(Send{{agent}, exit_command(ExitStatus::bad_input, reason)});
-    return;
-  }
-  roster_.add(agent, join, timeline_.now);
-  last_generation_ = std::max(last_generation_, Generation(join.lineage().generation()));
-  const bool taking_over = timeline_.lineage.generation == Generation();
-  if (taking_over) {
-    budget_.reached(Step(join.highest_step()));
-    timeline_.newest = budget_.highest();
-  }
-  if (taking_over && join.has_lost_node() && roster_.note_lost(Node(join.lost_node()))) {
-    on_fault({FaultKind::node_lost, "went, and the coordinator with it", Node(join.lost_node())},
-             Seconds(join.seconds_since_loss()));
-  }
-  fill_seats();
-}
-
-void Coordinator::fill_seats() {
-  for (const Member* member : roster_.seat(timeline_.now)) {
-    if (!member->veteran() || member->node != Node(member->join.node()) || member->standing_by) {
-      actions_.emplace_back(
-          report::NodeStarted{*member->node, member->join.pid(), member->join.host()});
-    }
-    recovery_.invite(*member);
-  }
-  for (auto& [id, member] : roster_.members()) {
-    if (roster_.settled() && !member.node && !std::exchange(member.standing_by, true)) {
-      Send send{{id}};
-      send.command.mutable_standby();
-      actions_.emplace_back(std::move(send));
-      actions_.emplace_back(report::SpareStarted{member.join.pid(), member.join.host()});
-    }
-  }
+bool Coordinator::may_choose_a_checkpoint() const {
+  return !reversal_ && confirmed_ticket_ == office_ticket_;
 }
 
 void Coordinator::dispatch(Member& member, const proto::Report& report) {
+  const AgentId agent = member.id;
   if (report.has_heartbeat()) {
-    Send send{{member.id}};
-    send.command.mutable_heartbeat();
+    member.unheard = Seconds(report.heartbeat().seconds_unheard());
+    Send send{{agent}};
+    *send.command.mutable_heartbeat() = report.heartbeat();
     actions_.emplace_back(std::move(send));
-  } else if (report.has_stop() && member.node) {
+  } else if (report.has_stop() && (member.node || member.donor)) {
     stop(report.stop().reason());
   } else if (report.has_stop()) {
-    actions_.emplace_back(Send{{member.id}, exit_command(ExitStatus::requeue, "")});
-    roster_.remove(member.id);
+    answer(agent, ExitStatus::requeue, "");
+    roster_.remove(agent);
   } else if (report.fault().kind() == static_cast<int>(FaultKind::gpu_failed) && member.node) {
-    const AgentId agent = member.id;
     const std::string& reason = report.fault().reason();
     const std::string message = fmt::format("node {} {}, and leaves the job", *member.node, reason);
     lose(agent, reason, {}, FaultKind::gpu_failed);
-    actions_.emplace_back(Send{{agent}, exit_command(ExitStatus::requeue, message)});
+    answer(agent, ExitStatus::requeue, message);
+  } else if (report.has_ready()) {
+    watchdog_.learn(report.ready());
+    recovery_.on_ready(member, report.ready());
   } else if (member.node) {
     dispatch_from_node(member, report);
   }
@@ -203,16 +169,17 @@ void Coordinator::dispatch_from_node(Member& member, const proto::Report& report
     return Generation(message.generation()) == timeline_.lineage.generation;
   };
   if (report.has_progress() && current(report.progress())) {
-    on_progress(report.progress());
+    on_progress(node, report.progress());
   } else if (report.has_rank_started()) {
     const proto::RankStarted& started = report.rank_started();
+    stragglers_.forget(Rank(started.rank()));
     actions_.emplace_back(report::RankStarted{Rank(started.rank()), node, started.pid()});
   } else if (report.has_fault()) {
-    const proto::Fault& fault = report.fault();
-    on_fault({static_cast<FaultKind>(fault.kind()), fault.reason(), node, Rank(fault.rank())},
-             Seconds(fault.seconds_unseen()));
-  } else if (report.has_ready()) {
-    recovery_.on_ready(member, report.ready());
+    on_rank_fault(node, report.fault());
+  } else if (report.has_rejection() && current(report.rejection()) && timeline_.training) {
+    on_rejection(report.rejection());
+  } else if (report.has_whereabouts()) {
+    on_whereabouts(report.whereabouts());
   } else if (report.has_loaded()) {
     if (const auto outcome = recovery_.on_loaded(report.loaded())) {
       open_generation(*outcome);
@@ -238,7 +205,8 @@ void Coordinator::dispatch_from_node(Member& member, const proto::Report& report
   }
 }
 
-void Coordinator::on_progress(const proto::Progress& progress) {
+void Coordinator::on_progress(Node node, const proto::Progress& progress) {
+  stragglers_.note(spec_.first_rank_of(node), progress);
   const auto all = tally_.add(progress);
   if (!all) {
     return;
@@ -258,17 +226,22 @@ void Coordinator::on_progress(const proto::Progress& progress) {
   if (!timeline_.training) {
     return;
   }
+  // A step's state is judged as it is published, which on a GPU is during the next.
+  remedies_.reached(std::max(kept_, timeline_.newest + -1));
+  timeline_.trusted = remedies_.cured();
+  watchdog_.on_step(*all, timeline_.now);
+  watch_stragglers();
   if (const auto pace = pacer_.on_step(*all, time_between(faults_))) {
     timeline_.stride = pace->stride();
     proto::Command command;
     *command.mutable_pace() = *pace;
     broadcast(std::move(command));
   }
-  if (const auto shots = injector_.due_at(timeline_.newest); !shots.empty()) {
-    inject(shots);
-    proto::Command command;
-    command.mutable_proceed();
-    broadcast(std::move(command));
+  if (all->has_loss()) {
+    watch_loss(all->loss());
+  }
+  if (timeline_.training) {
+    inject(injector_.due_at(timeline_.newest), timeline_.lineage.generation);
   }
 }
 
@@ -280,31 +253,6 @@ void Coordinator::on_held(Node node, const proto::Held& held) {
   }
 }
 
-void Coordinator::lose(AgentId agent, const std::string& reason, Seconds unseen, FaultKind kind) {
-  if (const auto node = roster_.remove(agent)) {
-    memory_.node_lost();
-    replicas_.node_lost();
-    disks_.node_lost(*node);
-    on_fault({kind, reason, node}, unseen);
-    fill_seats();
-  }
-}
-
-void Coordinator::on_fault(const report::Fault& fault, Seconds unseen) {
-  actions_.emplace_back(fault);
-  faults_ += fault_at_ ? 0 : 1;
-  node_losses_ += fault.kind == FaultKind::node_lost ? 1 : 0;
-  fault_at_ = fault_at_.value_or(timeline_.now - unseen);
-  const std::string culprit =
-      fault.rank ? fmt::format("rank {}", *fault.rank) : fmt::format("node {}", *fault.node);
-  if (!budget_.spend(culprit, culprit + " " + fault.reason,
-                     std::exchange(timeline_.training, false))) {
-    throw Error("giving up after {} without progress (--max-restarts). The first fault: {}",
-                format_count(spec_.max_restarts, "restart"), budget_.first_fault());
-  }
-  recovery_.restart();
-}
-
 void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   const Step step = outcome.checkpoint ? outcome.checkpoint->step : Step(0);
   if (fault_at_ || outcome.checkpoint || has_run_before_) {
@@ -313,6 +261,8 @@ void Coordinator::open_generation(const Recovery::Outcome& outcome) {
         std::max<std::int64_t>(0, timeline_.newest - step)});
   }
   fault_at_.reset();
+  cut_off_ = 0;
+  const bool is_first = timeline_.lineage.generation == Generation();
   last_generation_ = std::max(last_generation_, outcome.lineage.generation) + 1;
   timeline_.lineage = outcome.lineage.branch(last_generation_, outcome.checkpoint);
   timeline_.start = outcome.checkpoint;
@@ -321,9 +271,14 @@ void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   timeline_.replicas = outcome.plan.replicas;
   timeline_.placement = outcome.placement;
   kept_ = step;
+  state_bytes_ = outcome.state_bytes;
   budget_.reached(step);
+  const Step on_probation = is_first && outcome.checkpoint ? step + Remedies::kProbation : step;
+  timeline_.proven = std::max(budget_.highest(), on_probation);
   tally_ = GenerationTally(spec_.nodes);
-  injector_.resume(timeline_.now);
+  injector_.resume(spec_.nodes, timeline_.now);
+  stragglers_.resize(spec_.ranks());
+  watchdog_.begin(Watchdog::Stage::first_step, step, timeline_.now);
   memory_.resume();
   replicas_.resume();
   disks_.resume();
@@ -333,72 +288,71 @@ void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   timeline_.training = true;
   // Before the ranks run, so that no first step that is due can be missed.
   advance();
+  send_resume();
+  for (auto& [id, member] : roster_.members()) {
+    member.donor = false;
+  }
+  fill_seats();
+}
 
+void Coordinator::send_resume() {
   proto::Command command;
   proto::Resume& resume = *command.mutable_resume();
   *resume.mutable_lineage() = ckpt::to_proto(timeline_.lineage);
   resume.set_stride(timeline_.stride);
-  if (const auto review = pacer_.resume(step)) {
+  if (const auto review = pacer_.resume(timeline_.newest)) {
     resume.set_review(review->value);
   }
   for (const Step pause : injector_.pauses()) {
     resume.add_pauses(pause.value);
   }
+  for (proto::Amendment& amendment : history_.amendments(spec_.recipe)) {
+    *resume.add_amendments() = std::move(amendment);
+  }
+  deadline_.reset();
   for (const auto& [id, member] : roster_.members()) {
     if (member.node && member.join.hosts_coordinator()) {
       resume.set_coordinator_node(member.node->value);
+    }
+    if (member.node && member.deadline) {
+      deadline_ = std::min(*member.deadline, deadline_.value_or(*member.deadline));
     }
   }
   broadcast(std::move(command));
 }
 
-void Coordinator::inject(const std::vector<Injector::Shot>& shots) {
-  for (const Injector::Shot& shot : shots) {
-    actions_.emplace_back(shot.fault);
-    if (shot.once) {
-      actions_.emplace_back(MarkInjected{*shot.once});
-    }
-  }
-  for (const Injector::Shot& shot : shots) {
-    Send send{{roster_.at(shot.fault.node)->id}};
-    send.command.mutable_inject()->set_kind(static_cast<int>(shot.fault.kind));
-    send.command.mutable_inject()->set_rank(shot.fault.rank.value_or(Rank()).value);
-    actions_.emplace_back(std::move(send));
-  }
+void Coordinator::end_generation() {
+  timeline_.training = false;
+  watchdog_.begin(Watchdog::Stage::start_up, timeline_.newest, timeline_.now);
+  recovery_.restart();
 }
 
 void Coordinator::stop(const std::string& reason) {
   if (!std::exchange(stopping_, true)) {
     actions_.emplace_back(report::Stopping{reason});
     disks_.close(std::nullopt);
+    proto::Command command;
+    command.mutable_stop()->set_reason(reason);
+    broadcast(std::move(command));
   }
 }
 
-void Coordinator::wait_for_nodes() {
-  const int missing = roster_.vacancies();
-  if (missing == 0) {
-    vacant_since_.reset();
-    said_waiting_ = false;
-    return;
-  }
-  vacant_since_ = vacant_since_.value_or(timeline_.now);
-  const Seconds waited = timeline_.now - *vacant_since_;
-  if (waited >= kQuietWait && !std::exchange(said_waiting_, true)) {
-    actions_.emplace_back(report::Waiting{missing});
-  }
-  if (waited >= spec_.join_timeout) {
-    stop(fmt::format("{} didn't join within --join-timeout", format_count(missing, "node")));
-  }
-  if (stopping_ && !roster_.expects_more(timeline_.now) && recovery_.all_seated_are_ready()) {
-    if (const auto salvage = recovery_.plan_salvage()) {
-      disks_.salvage(salvage->first, salvage->second);
-    } else {
-      conclude_at(Step(0));
-    }
+void Coordinator::meet_deadline() {
+  // For agreeing on a step, reaching it, and the processes' exit.
+  const Seconds to_stop = 3 * watchdog_.step_time() + Seconds(0.25);
+  const Seconds to_save = 1.5 * disks_.time_to_upload(state_bytes_);
+  const bool has_trained = timeline_.training && timeline_.newest > Step(0);
+  if (deadline_ && has_trained && timeline_.now + to_stop + to_save >= *deadline_) {
+    stop("--max-runtime is near");
   }
 }
 
 void Coordinator::conclude_at(Step step) {
+  for (const AgentId stopper : std::exchange(stoppers_, {})) {
+    answer(
+        stopper, ExitStatus::finished,
+        step == Step(0) ? "stopped with no step to save" : fmt::format("stopped at step {}", step));
+  }
   if (step >= spec_.last_step) {
     actions_.emplace_back(report::Finished{step});
     conclude(ExitStatus::finished, "");
@@ -412,13 +366,26 @@ void Coordinator::conclude(ExitStatus status, const std::string& message) {
   if (!message.empty()) {
     actions_.emplace_back(report::Failed{message});
   }
-  exit_ = exit_command(status, message);
-  Send send{{}, *exit_};
+  exit_.emplace();
+  exit_->set_status(static_cast<int>(status));
+  exit_->set_message(message);
+  Send send{{}};
+  *send.command.mutable_exit() = *exit_;
   for (const auto& [id, member] : roster_.members()) {
     send.to.push_back(id);
   }
   actions_.emplace_back(std::move(send));
-  actions_.emplace_back(Close{});
+  for (const AgentId stopper : stoppers_) {
+    answer(stopper, ExitStatus::failed, message);
+  }
+  actions_.emplace_back(Close{*exit_});
+}
+
+void Coordinator::answer(AgentId agent, ExitStatus status, const std::string& message) {
+  Send send{{agent}};
+  send.command.mutable_exit()->set_status(static_cast<int>(status));
+  send.command.mutable_exit()->set_message(message);
+  actions_.emplace_back(std::move(send));
 }
 
 std::optional<Seconds> Coordinator::time_between(int faults) const {

@@ -123,6 +123,7 @@ void DiskSaves::start_copies(CheckpointId id) {
 
 void DiskSaves::start_upload(CheckpointId id, Tier from) {
   upload_cadence_.began(id.step, timeline_.now);
+  upload_began_ = timeline_.now;
   upload_reads_memory_ = from == Tier::memory;
   upload_.start(timeline_.head_for(id), timeline_.placement.uploads(from));
 }
@@ -138,7 +139,9 @@ void DiskSaves::on_copied(Node node, const proto::Copied& copied) {
   if (is_local) {
     end_local(error);
   } else if (error.empty()) {
-    actions_.emplace_back(WriteManifest{upload_.round(), upload_.head(), upload_.pieces()});
+    const CheckpointId id = upload_.head().checkpoint;
+    const bool prune = may_prune(id);
+    actions_.emplace_back(WriteManifest{upload_.round(), upload_.head(), upload_.pieces(), prune});
   } else {
     fail_upload(error);
   }
@@ -155,7 +158,9 @@ void DiskSaves::end_local(const std::string& error) {
     if (upload_.busy()) {
       *commit.add_in_use() = ckpt::to_proto(upload_.head().checkpoint);
     }
-    actions_.emplace_back(std::move(send));
+    if (may_prune(id)) {
+      actions_.emplace_back(std::move(send));
+    }
     record_commit(Tier::local, local_cadence_, local_);
     local_.end();
   } else {
@@ -176,6 +181,8 @@ void DiskSaves::on_manifest(ManifestResult result) {
   if (result.error.empty()) {
     stored_ = std::move(result.stored);
     lacking_.erase(upload_.head().checkpoint);
+    // One quick upload doesn't make up for a slow one.
+    upload_time_ = std::max(timeline_.now - upload_began_, 0.75 * upload_time_.value_or(Seconds()));
     record_commit(Tier::persistent, upload_cadence_, upload_);
     upload_.end();
   } else {
@@ -236,9 +243,34 @@ void DiskSaves::salvage(const ckpt::ManifestHead& head, const Assignment& assign
   close(std::nullopt);
   last_ = head.checkpoint;
   if (!is_stored(head.checkpoint)) {
+    upload_began_ = timeline_.now;
     upload_reads_memory_ = false;
     upload_.start(head, assignment);
   }
+}
+
+void DiskSaves::reopen() {
+  closing_ = false;
+  last_.reset();
+  closing_failures_ = 0;
+  closing_error_.clear();
+}
+
+Seconds DiskSaves::time_to_upload(std::uint64_t bytes_of_node) const {
+  constexpr double kAssumedBytesPerSecond = 100e6;
+  const Seconds one = upload_time_.value_or(Seconds(bytes_of_node / kAssumedBytesPerSecond));
+  return upload_.busy() ? 2 * std::max(one, timeline_.now - upload_began_) : one;
+}
+
+std::optional<CheckpointId> DiskSaves::newest_stored(Step latest) const {
+  std::optional<CheckpointId> newest;
+  for (const ckpt::ManifestHead& head : stored_) {
+    const CheckpointId id = head.checkpoint;
+    if (id.step <= latest && timeline_.lineage.contains(id) && is_stored(id)) {
+      newest = id;
+    }
+  }
+  return newest;
 }
 
 std::optional<CheckpointId> DiskSaves::closed() const {
@@ -257,6 +289,11 @@ void DiskSaves::list_into(Inventory& inventory) const {
   for (const ckpt::ManifestHead& head : stored_) {
     inventory.add_persistent(head);
   }
+}
+
+bool DiskSaves::may_prune(CheckpointId id) const {
+  return (id.step > timeline_.proven && timeline_.lineage.contains(id)) ||
+         (id == last_ && timeline_.trusted);
 }
 
 bool DiskSaves::is_stored(CheckpointId id) const {

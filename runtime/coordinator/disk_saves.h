@@ -37,6 +37,11 @@ class DiskSaves {
   // Likewise for a job that is missing nodes, from wherever the pieces are. It does nothing
   // while an upload is under way, so call it until closed().
   void salvage(const ckpt::ManifestHead& head, const Assignment& assignment);
+  bool salvaging() const { return last_ && (upload_.busy() || is_stored(*last_)); }
+  // Goes back to periodic saves, from the next generation.
+  void reopen();
+  // A closing step is chosen, so the ranks have stopped.
+  bool halted() const { return last_.has_value(); }
   // The closing checkpoint, once it is committed.
   std::optional<ckpt::CheckpointId> closed() const;
   // Why it couldn't be, once that is certain.
@@ -44,6 +49,10 @@ class DiskSaves {
 
   // Whether the job has ever committed to disk.
   bool has_committed() const { return has_committed_; }
+  // How long it would take from now to commit another upload.
+  Seconds time_to_upload(std::uint64_t bytes_of_node) const;
+  // The newest persistent checkpoint on the line, up to a step.
+  std::optional<ckpt::CheckpointId> newest_stored(Step latest) const;
   void list_into(Inventory& inventory) const;
 
  private:
@@ -56,6 +65,7 @@ class DiskSaves {
   void record_commit(ckpt::Tier tier, Cadence& cadence, const CopyRound& copy);
   void release_if_unused();
   bool can_upload() const { return !upload_.busy() && !discarding_; }
+  bool may_prune(ckpt::CheckpointId id) const;
   bool is_stored(ckpt::CheckpointId id) const;
 
   const Timeline& timeline_;
@@ -69,6 +79,8 @@ class DiskSaves {
   bool discarding_ = false;
   bool upload_follows_local_ = false;
   bool upload_reads_memory_ = false;
+  Instant upload_began_;
+  std::optional<Seconds> upload_time_;
 
   std::vector<ckpt::ManifestHead> stored_;
   // Those of them that were found with files missing.

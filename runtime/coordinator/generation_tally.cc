@@ -11,6 +11,13 @@ std::optional<proto::Progress> GenerationTally::add(const proto::Progress& progr
   joined.set_seconds(std::max(joined.seconds(), progress.seconds()));
   joined.set_snapshot_seconds(std::max(joined.snapshot_seconds(), progress.snapshot_seconds()));
   joined.set_kept(std::min(joined.kept(), progress.kept()));
+  for (const proto::PhaseTime& phase : progress.phases()) {
+    auto& phases = *joined.mutable_phases();
+    const auto known = std::ranges::find(phases, phase.name(), &proto::PhaseTime::name);
+    proto::PhaseTime& longest = known == phases.end() ? *phases.Add() : *known;
+    longest.set_name(phase.name());
+    longest.set_seconds(std::max(longest.seconds(), phase.seconds()));
+  }
   if (progress.has_loss()) {
     joined.set_loss(progress.loss());
   }

@@ -1,6 +1,8 @@
 #include "runtime/coordinator/injection.h"
 
 #include <algorithm>
+#include <array>
+#include <map>
 #include <sstream>
 #include <utility>
 
@@ -14,14 +16,26 @@ namespace {
 using report::FaultKind;
 using Trigger = Injection::Trigger;
 
+constexpr std::array kKinds = {
+    FaultKind::rank_killed,        FaultKind::rank_hung,    FaultKind::rank_stuck,
+    FaultKind::rank_slow,          FaultKind::node_lost,    FaultKind::node_frozen,
+    FaultKind::coordinator_killed, FaultKind::preempt,      FaultKind::nan,
+    FaultKind::bit_flip,           FaultKind::ckpt_corrupt, FaultKind::disk_full,
+    FaultKind::storage_stalled};
+
+bool strikes_a_rank(FaultKind kind) {
+  return report::name_of(kind).starts_with("rank_") || kind == FaultKind::nan ||
+         kind == FaultKind::bit_flip || kind == FaultKind::ckpt_corrupt;
+}
+
 std::optional<FaultKind> parse_kind(std::string_view name) {
-  for (const auto kind : {FaultKind::rank_killed, FaultKind::rank_hung, FaultKind::node_lost}) {
+  for (const FaultKind kind : kKinds) {
     if (name == report::name_of(kind)) {
       return kind;
     }
   }
   if (name != "random") {
-    throw Error("the kinds are rank_killed, rank_hung, random and node_lost");
+    throw Error("the kinds are {}", Injection::names());
   }
   return std::nullopt;
 }
@@ -40,9 +54,16 @@ void parse_trigger(std::string_view key, std::string_view value, Injection& inje
 
 void parse_target(std::string_view key, std::string_view value, int nodes, int ranks,
                   Injection& injection) {
+  if (const auto duration = parse_duration(value); duration && key == "for") {
+    if (injection.kind != FaultKind::disk_full && injection.kind != FaultKind::storage_stalled) {
+      throw Error("only disk_full and storage_stalled take ,for=SECONDS");
+    }
+    injection.duration = *duration;
+    return;
+  }
   const auto number = parse_count(value);
   if (!number || (key != "rank" && key != "node") || injection.rank || injection.node) {
-    throw Error("after the trigger comes one of ,rank=R and ,node=K");
+    throw Error("at its end may come one of ,rank=R and ,node=K");
   }
   const int count = key == "rank" ? ranks : nodes;
   if (*number >= count) {
@@ -64,14 +85,36 @@ std::pair<std::string, std::string> next_setting(std::istream& stream) {
 
 }  // namespace
 
-Injection Injection::parse(const std::string& text, int nodes, int ranks_per_node) {
+std::span<const FaultKind> Injection::kinds() {
+  return kKinds;
+}
+
+std::string Injection::names() {
+  std::string list;
+  for (const FaultKind kind : kKinds) {
+    list += fmt::format("{}, ", report::name_of(kind));
+  }
+  return list + "random";
+}
+
+Injection Injection::parse(const std::string& text, int nodes, int ranks_per_node, bool at_once) {
   try {
+    if (at_once && text.find('@') != std::string::npos) {
+      throw Error("it strikes at once, so give no @");
+    }
     std::istringstream stream(text);
     std::string kind;
-    std::getline(stream, kind, '@');
+    std::getline(stream, kind, at_once ? ',' : '@');
     Injection injection{.kind = parse_kind(kind), .text = text};
-    const auto [trigger, when] = next_setting(stream);
-    parse_trigger(trigger, when, injection);
+    if (injection.kind == FaultKind::bit_flip && nodes * ranks_per_node == 1) {
+      throw Error("a flipped bit shows only beside another rank's weights, and this job has one");
+    }
+    if (at_once) {
+      injection.trigger = Trigger::now;
+    } else {
+      const auto [trigger, when] = next_setting(stream);
+      parse_trigger(trigger, when, injection);
+    }
     while (stream.good()) {
       const auto [key, value] = next_setting(stream);
       parse_target(key, value, nodes, nodes * ranks_per_node, injection);
@@ -88,7 +131,14 @@ Injector::Injector(std::vector<Injection> injections, int nodes, int ranks_per_n
       nodes_(nodes),
       ranks_per_node_(ranks_per_node),
       fired_(std::move(fired)),
-      random_(seed) {}
+      random_(seed) {
+  // The same flag given twice is two injections.
+  std::map<std::string, int> twins;
+  for (const Injection& injection : injections_) {
+    names_.push_back(
+        fmt::format("{:08x}-{}", checksum(bytes_of(injection.text)), twins[injection.text]++));
+  }
+}
 
 std::vector<Step> Injector::pauses() const {
   std::vector<Step> steps;
@@ -100,19 +150,23 @@ std::vector<Step> Injector::pauses() const {
   return steps;
 }
 
-void Injector::resume(Instant now) {
+void Injector::resume(int nodes, Instant now) {
+  nodes_ = nodes;
   began_ = began_.value_or(now);
   armed_.resize(injections_.size());
-  for (std::optional<Instant>& since : armed_) {
-    since = since.value_or(now);
+  for (Armed& armed : armed_) {
+    armed = {armed.restarts ? now : armed.since, false};
   }
 }
 
 std::vector<Injector::Shot> Injector::due_at(Step step) {
+  // Twins fire one each time that the step is reached.
+  std::set<std::string> texts;
   std::vector<Shot> shots;
   for (std::size_t index = 0; index < injections_.size(); ++index) {
     const Injection& injection = injections_[index];
-    if (injection.trigger == Trigger::step && injection.step == step && pending(index)) {
+    if (injection.trigger == Trigger::step && injection.step == step && pending(index) &&
+        texts.insert(injection.text).second) {
       shots.push_back(fire(index));
     }
   }
@@ -123,43 +177,47 @@ std::vector<Injector::Shot> Injector::due_at(Instant now) {
   std::vector<Shot> shots;
   for (std::size_t index = 0; index < armed_.size(); ++index) {
     const Injection& injection = injections_[index];
-    const auto since = injection.trigger == Trigger::every ? armed_[index] : began_;
-    if (injection.trigger != Trigger::step && since && now - *since >= injection.time &&
-        pending(index)) {
+    const auto since = injection.trigger == Trigger::every ? armed_[index].since : *began_;
+    if (injection.trigger != Trigger::step && now - since >= injection.time && pending(index)) {
       shots.push_back(fire(index));
-      armed_[index].reset();
+      // One that ends no generation comes again all the same.
+      armed_[index] = {now, true};
     }
   }
   return shots;
 }
 
-// The same flag given twice is two injections.
-std::string Injector::name_of(std::size_t index) const {
-  const std::string& text = injections_[index].text;
-  const auto twins = std::count_if(injections_.begin(), injections_.begin() + index,
-                                   [&](const Injection& other) { return other.text == text; });
-  return fmt::format("{:08x}-{}", checksum(bytes_of(text)), twins);
+Injector::Shot Injector::fire(std::size_t index) {
+  Shot shot = aim(injections_[index]);
+  if (injections_[index].trigger != Trigger::every) {
+    shot.once = names_[index];
+    fired_.insert(names_[index]);
+  }
+  return shot;
 }
 
-Injector::Shot Injector::fire(std::size_t index) {
-  const Injection& injection = injections_[index];
-  const bool repeats = injection.trigger == Trigger::every;
+Injector::Shot Injector::aim(const Injection& injection) {
   // Unless one is named: the last rank, or for a repeating fault any rank.
   const auto pick = [&](int count) {
+    const bool repeats = injection.trigger == Trigger::every;
     return repeats ? static_cast<std::int64_t>(random_() % count) : count - 1;
   };
-  const Rank rank = injection.rank.value_or(
+  const int ranks = nodes_ * ranks_per_node_;
+  const Rank named = injection.rank.value_or(
       Rank(injection.node ? injection.node->value * ranks_per_node_ + pick(ranks_per_node_)
-                          : pick(nodes_ * ranks_per_node_)));
+                          : pick(ranks)));
+  // The job may have shrunk.
+  const Rank rank(named.value % ranks);
   const FaultKind kind =
       injection.kind.value_or(random_() % 2 == 0 ? FaultKind::rank_killed : FaultKind::rank_hung);
-  Shot shot{{kind, Node(rank.value / ranks_per_node_)}};
-  if (kind != FaultKind::node_lost) {
+  Shot shot{.duration = injection.duration};
+  shot.fault = {kind, Node(rank.value / ranks_per_node_)};
+  if (strikes_a_rank(kind)) {
     shot.fault.rank = rank;
   }
-  if (!repeats) {
-    shot.once = name_of(index);
-    fired_.insert(*shot.once);
+  const bool is_aimed = injection.rank || injection.node;
+  if (kind == FaultKind::coordinator_killed || (kind == FaultKind::storage_stalled && !is_aimed)) {
+    shot.fault.node.reset();
   }
   return shot;
 }

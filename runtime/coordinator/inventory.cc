@@ -38,12 +38,17 @@ void Inventory::add_lineage(const ckpt::Lineage& lineage) {
 }
 
 std::optional<CheckpointId> Inventory::newest(const ckpt::Lineage& line,
-                                              const std::set<CheckpointId>& unusable) const {
+                                              const std::set<CheckpointId>& unusable,
+                                              std::optional<Step> on_disk_before) const {
+  const auto counts = [&](const auto& piece) {
+    return !on_disk_before || std::ranges::count(piece.second, Tier::local, &Copy::tier) > 0;
+  };
   for (auto entry = checkpoints_.rbegin(); entry != checkpoints_.rend(); ++entry) {
     const auto& [id, checkpoint] = *entry;
-    const bool whole =
-        checkpoint.persistent || std::cmp_equal(checkpoint.copies.size(), checkpoint.ranks);
-    if (whole && line.contains(id) && !unusable.contains(id)) {
+    const bool whole = checkpoint.persistent ||
+                       std::ranges::count_if(checkpoint.copies, counts) == checkpoint.ranks;
+    const bool too_new = on_disk_before && id.step >= *on_disk_before;
+    if (whole && !too_new && line.contains(id) && !unusable.contains(id)) {
       return id;
     }
   }

@@ -26,8 +26,10 @@ class Inventory {
   const ckpt::Lineage& latest_lineage() const { return latest_lineage_; }
 
   // The newest checkpoint on `line` whose every piece exists somewhere, other than `unusable`.
+  // Given `on_disk_before`, only those count that disks have whole, and of an earlier step.
   std::optional<ckpt::CheckpointId> newest(const ckpt::Lineage& line,
-                                           const std::set<ckpt::CheckpointId>& unusable) const;
+                                           const std::set<ckpt::CheckpointId>& unusable,
+                                           std::optional<Step> on_disk_before = {}) const;
 
   std::int64_t ranks_of(ckpt::CheckpointId id) const { return checkpoints_.at(id).ranks; }
   bool is_persistent(ckpt::CheckpointId id) const { return checkpoints_.at(id).persistent; }

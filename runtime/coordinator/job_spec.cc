@@ -8,11 +8,20 @@
 
 namespace backstay::coordinator {
 
+int JobSpec::size_for(int agents) const {
+  if (agents < fewest_nodes()) {
+    return 0;
+  }
+  return sizes.empty() ? nodes : *std::prev(std::ranges::upper_bound(sizes, agents));
+}
+
 std::map<std::string, std::string> terms_of(const JobSpec& spec) {
   std::map<std::string, std::string> terms = spec.recipe.identity;
   terms.insert(spec.recipe.settings.begin(), spec.recipe.settings.end());
   terms["--rdzv-id"] = spec.launch_id;
-  terms["--nnodes"] = std::to_string(spec.nodes);
+  terms["--nnodes"] = spec.sizes.empty()
+                          ? std::to_string(spec.nodes)
+                          : fmt::format("{}:{}", spec.fewest_nodes(), spec.most_nodes());
   terms["--nproc-per-node"] = std::to_string(spec.ranks_per_node);
   terms["--max-steps"] = std::to_string(spec.last_step.value);
   terms["the local tier"] = spec.interval(ckpt::Tier::local).on() ? "on" : "off";
@@ -60,9 +69,11 @@ void check_resumable(const JobSpec& spec, const ckpt::ManifestHead& head,
   }
 }
 
-std::optional<Step> finished_at(const JobSpec& spec, const std::vector<ckpt::Entry>& stored) {
-  const auto newest = std::find_if(stored.rbegin(), stored.rend(),
-                                   [](const ckpt::Entry& entry) { return entry.head.has_value(); });
+std::optional<Step> finished_at(const JobSpec& spec, const std::vector<ckpt::Entry>& stored,
+                                const History& history) {
+  const auto newest = std::find_if(stored.rbegin(), stored.rend(), [&](const ckpt::Entry& entry) {
+    return entry.head && history.latest(entry.head->lineage).contains(entry.id);
+  });
   if (newest == stored.rend() || newest->lacks_pieces || newest->id.step < spec.last_step) {
     return std::nullopt;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "ckpt/catalog.h"
 #include "ckpt/tier.h"
+#include "runtime/coordinator/history.h"
 #include "runtime/coordinator/injection.h"
 #include "runtime/coordinator/interval.h"
 
@@ -21,7 +23,12 @@ struct JobSpec {
   // Agents with another id belong to another launch, and are refused.
   std::string launch_id;
 
+  // The most that it may have or, within a coordinator, what it has now.
   int nodes = 1;
+  // For an elastic job, every number of nodes that it can run on, in order. Otherwise empty.
+  std::vector<int> sizes;
+  // How long nodes are missing, or stand by, before an elastic job changes size.
+  Seconds resize_delay{10};
   int ranks_per_node = 1;
   // Spares that are known to be coming. Any further agent is one too.
   int spares = 0;
@@ -34,13 +41,27 @@ struct JobSpec {
 
   int max_restarts = 5;
   Seconds join_timeout{600};
+  // Nothing if it is learned.
+  std::optional<Seconds> step_timeout;
+  Seconds timeout_floor{30};
+  int max_host_faults = 3;
+  bool replace_stragglers = false;
+  bool skip_nan_batches = false;
+  // A loss this many times the recent median is a spike. 0 for never.
+  double spike_factor = 0;
   std::vector<Injection> injections;
 
   ckpt::Recipe recipe;
   Step last_step;
 
   int ranks() const { return nodes * ranks_per_node; }
-  int wanted_replicas() const { return interval(ckpt::Tier::replica).on() ? replicas : 0; }
+  int fewest_nodes() const { return sizes.empty() ? nodes : sizes.front(); }
+  int most_nodes() const { return sizes.empty() ? nodes : sizes.back(); }
+  // The most nodes that it can run on with so many agents; 0 if they are too few.
+  int size_for(int agents) const;
+  int wanted_replicas() const {
+    return interval(ckpt::Tier::replica).on() ? std::min(replicas, nodes - 1) : 0;
+  }
   Node node_of(Rank rank) const { return Node(rank.value / ranks_per_node); }
   Rank first_rank_of(Node node) const { return Rank(node.value * ranks_per_node); }
   const Interval& interval(ckpt::Tier tier) const { return intervals.at(static_cast<int>(tier)); }
@@ -58,6 +79,7 @@ void check_resumable(const JobSpec& spec, const ckpt::ManifestHead& head, const 
 
 // The step at which the job finished, if the persistent tier's checkpoints (oldest first) show that
 // it has.
-std::optional<Step> finished_at(const JobSpec& spec, const std::vector<ckpt::Entry>& stored);
+std::optional<Step> finished_at(const JobSpec& spec, const std::vector<ckpt::Entry>& stored,
+                                const History& history);
 
 }  // namespace backstay::coordinator

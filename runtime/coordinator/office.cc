@@ -6,7 +6,10 @@
 #include <sstream>
 #include <thread>
 
+#include "base/checksum.h"
 #include "base/error.h"
+#include "ckpt/catalog.h"
+#include "ckpt/wire.h"
 #include "runtime/coordinator/interval.h"
 
 namespace backstay::coordinator {
@@ -18,6 +21,9 @@ constexpr const char* kCommittedName = "committed";
 constexpr const char* kResigned = "resigned";
 constexpr std::string_view kEpochPrefix = "epoch-";
 constexpr std::string_view kInjectedPrefix = "injected-";
+constexpr std::string_view kRollbackPrefix = "rollback-";
+constexpr const char* kDonePrefix = "done-";
+constexpr std::size_t kLargestRollback = 64 * kMiB;
 constexpr std::int64_t kGenerationsPerEpoch = 1'000'000;
 // Old records stay a while, so that an agent that looked long ago can't create one of them anew.
 constexpr std::int64_t kEpochsKept = 16;
@@ -54,6 +60,19 @@ std::optional<Epoch> parse_epoch(std::int64_t number, const std::string& record)
   return fields && record.ends_with('\n') ? std::optional(epoch) : std::nullopt;
 }
 
+// A record ends in its checksum, as eight hex digits.
+std::string seal_of(std::string_view record) {
+  return fmt::format("{:08x}", checksum(bytes_of(record)));
+}
+
+std::optional<proto::Rollback> parse_rollback(const std::string& sealed) {
+  const std::string record =
+      sealed.substr(0, sealed.size() - std::min<std::size_t>(8, sealed.size()));
+  proto::Rollback rollback;
+  const bool intact = record + seal_of(record) == sealed && rollback.ParseFromString(record);
+  return intact && rollback.amendments_size() > 0 ? std::optional(rollback) : std::nullopt;
+}
+
 }  // namespace
 
 bool Epoch::reachable_from_here() const {
@@ -65,6 +84,14 @@ bool Office::Lease::vacant() const {
 }
 
 ckpt::Secret Office::secret() {
+  if (const char* pem = std::getenv("BACKSTAY_SECRET")) {
+    try {
+      return ckpt::Secret(pem);
+    } catch (const Error& error) {
+      throw InputError("BACKSTAY_SECRET must hold a key and its certificate, in PEM: {}",
+                       error.what());
+    }
+  }
   store_.create_exclusively(kSecretKey, bytes_of(ckpt::Secret::generate()));
   // Another node may be writing it at this moment.
   for (const Instant deadline = now() + kLeaseLapse;;) {
@@ -151,6 +178,46 @@ std::set<std::string> Office::injected() {
 
 void Office::mark_injected(const std::string& name) {
   store_.put(fmt::format("{}/{}{}", kFolder, kInjectedPrefix, name), {});
+}
+
+History Office::history() {
+  History history;
+  for (const std::string& name : store_.list(kFolder)) {
+    const std::string key = fmt::format("{}/{}", kFolder, name);
+    if (!name.starts_with(kRollbackPrefix)) {
+      continue;
+    }
+    if (auto rollback = parse_rollback(store_.get(key, kLargestRollback))) {
+      history.add(std::move(*rollback));
+    } else if (store_.contains(kFolder, kDonePrefix + name)) {
+      throw InputError("{} is damaged, and the job's history depends on it. Bring the file back",
+                       store_.describe(key));
+    }
+  }
+  return history;
+}
+
+// The second file tells a record that was damaged later from one whose writing was cut short.
+void Office::record(const RecordRollback& order) {
+  const std::vector<ckpt::Entry> entries = ckpt::list_checkpoints(store_);
+  const auto is_target = [&](const ckpt::Entry& entry) {
+    return entry.id == order.target && entry.head;
+  };
+  if (order.target && std::ranges::none_of(entries, is_target)) {
+    throw InputError("the checkpoint of step {} has just been pruned", order.target->step);
+  }
+  const ckpt::Lineage line = ckpt::from_proto(order.rollback.lineage());
+  for (const ckpt::Entry& entry : entries) {
+    if (order.pin_abandoned && entry.head && !line.contains(entry.id)) {
+      ckpt::set_pinned(store_, entry.id, true);
+    }
+  }
+  const std::string name = fmt::format("{}{:020}", kRollbackPrefix, line.generation);
+  const std::string record = order.rollback.SerializeAsString();
+  if (!store_.contains(kFolder, kDonePrefix + name)) {
+    store_.put(fmt::format("{}/{}", kFolder, name), bytes_of(record + seal_of(record)));
+    store_.put(fmt::format("{}/{}{}", kFolder, kDonePrefix, name), {});
+  }
 }
 
 std::int64_t Office::latest_epoch() {

@@ -10,6 +10,8 @@
 #include "base/socket.h"
 #include "ckpt/secret.h"
 #include "ckpt/store.h"
+#include "runtime/coordinator/action.h"
+#include "runtime/coordinator/history.h"
 
 namespace backstay::coordinator {
 
@@ -49,7 +51,7 @@ class Office {
 
   explicit Office(ckpt::Store& store) : store_(store) {}
 
-  // Makes the secret if this is the job's first start.
+  // From BACKSTAY_SECRET if that is set. Otherwise it is made on the job's first start.
   ckpt::Secret secret();
 
   Lease look();
@@ -69,6 +71,10 @@ class Office {
   Generation imported();
   std::set<std::string> injected();
   void mark_injected(const std::string& name);
+
+  History history();
+  // Throws InputError, having written nothing, if its target is gone.
+  void record(const RecordRollback& order);
 
  private:
   std::int64_t latest_epoch();

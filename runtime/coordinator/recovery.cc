@@ -19,11 +19,11 @@ void Recovery::restart() {
 
 void Recovery::next_attempt() {
   ++attempt_;
-  ready_ = 0;
+  awaited_.clear();
   outcome_.reset();
   for (auto& [id, member] : roster_.members()) {
     member.ready.reset();
-    if (member.node) {
+    if (member.node || member.donor) {
       invite(member);
     }
   }
@@ -32,38 +32,45 @@ void Recovery::next_attempt() {
 void Recovery::invite(const Member& member) {
   Send send{{member.id}};
   send.command.mutable_prepare()->set_attempt(attempt_);
-  send.command.mutable_prepare()->set_node(member.node->value);
+  send.command.mutable_prepare()->set_node(member.node.value_or(Node()).value);
+  send.command.mutable_prepare()->set_nodes(timeline_.spec.nodes);
+  send.command.mutable_prepare()->set_donor(member.donor);
+  awaited_.insert(member.id);
   actions_.emplace_back(std::move(send));
 }
 
 void Recovery::on_ready(Member& member, const proto::Ready& ready) {
-  if (ready.attempt() == attempt_ && !member.ready) {
+  if (ready.attempt() == attempt_ && awaited_.erase(member.id) > 0) {
     member.ready = ready;
-    ++ready_;
   }
 }
 
-void Recovery::advance() {
+bool Recovery::advance() {
   const JobSpec& spec = timeline_.spec;
-  if (outcome_ || ready_ < spec.nodes || !roster_.settled()) {
-    return;
+  if (outcome_ || !all_are_ready() || !roster_.settled() || roster_.vacancies() > 0) {
+    return true;
   }
   const Inventory inventory = take_inventory();
-  auto id = inventory.newest(line_of(inventory), unusable_);
+  auto id = inventory.newest(line_of(inventory), unusable_, before_);
   const SlotPlan plan = fit_slots();
   Placement placement = place(plan.replicas);
-  // On the way back from damage, a step that can't be resharded is passed over, not refused.
-  while (id && !unusable_.empty() && inventory.ranks_of(*id) != placement.pieces() &&
-         !inventory.is_persistent(*id)) {
+  while (id && inventory.ranks_of(*id) != placement.pieces() && !inventory.is_persistent(*id)) {
+    // On the way back from damage, such a step is passed over.
+    if (unusable_.empty()) {
+      return false;
+    }
     unusable_.insert(*id);
-    id = inventory.newest(line_of(inventory), unusable_);
+    id = inventory.newest(line_of(inventory), unusable_, before_);
   }
-  check(inventory, id, placement.pieces());
+  if (!id) {
+    check_start_from_nothing();
+  }
   outcome_ = Outcome{line_of(inventory), id, {}, plan, std::move(placement)};
   loaded_ = 0;
   all_whole_ = true;
   for (int node = 0; node < spec.nodes; ++node) {
     const Member& member = *roster_.at(Node(node));
+    outcome_->state_bytes = std::max(outcome_->state_bytes, member.ready->state_bytes());
     Send send{{member.id}};
     proto::Restore& restore = *send.command.mutable_restore();
     restore.set_attempt(attempt_);
@@ -79,6 +86,7 @@ void Recovery::advance() {
     }
     actions_.emplace_back(std::move(send));
   }
+  return true;
 }
 
 std::optional<Recovery::Outcome> Recovery::on_loaded(const proto::Loaded& loaded) {
@@ -97,7 +105,7 @@ std::optional<Recovery::Outcome> Recovery::on_loaded(const proto::Loaded& loaded
     return std::nullopt;
   }
   if (all_whole_) {
-    ready_ = 0;
+    before_.reset();
     return std::exchange(outcome_, std::nullopt);
   }
   actions_.emplace_back(report::Warning{fmt::format(
@@ -107,15 +115,11 @@ std::optional<Recovery::Outcome> Recovery::on_loaded(const proto::Loaded& loaded
   return std::nullopt;
 }
 
-bool Recovery::all_seated_are_ready() const {
-  return ready_ + roster_.vacancies() == timeline_.spec.nodes;
-}
-
 std::optional<std::pair<ckpt::ManifestHead, Assignment>> Recovery::plan_salvage() const {
   const JobSpec& spec = timeline_.spec;
   const Inventory inventory = take_inventory();
-  const auto id = inventory.newest(line_of(inventory), unusable_);
-  if (!id || ready_ == 0) {
+  const auto id = inventory.newest(line_of(inventory), unusable_, before_);
+  if (!id || roster_.vacancies() == spec.nodes) {
     return std::nullopt;
   }
   ckpt::ManifestHead head{*id, line_of(inventory), inventory.ranks_of(*id)};
@@ -159,9 +163,9 @@ Inventory Recovery::take_inventory() const {
 }
 
 // A new coordinator adopts the latest history that it can find, and then keeps to its own.
-const ckpt::Lineage& Recovery::line_of(const Inventory& inventory) const {
+ckpt::Lineage Recovery::line_of(const Inventory& inventory) const {
   const bool has_own = timeline_.lineage.generation != Generation();
-  return has_own ? timeline_.lineage : inventory.latest_lineage();
+  return history_.latest(has_own ? timeline_.lineage : inventory.latest_lineage());
 }
 
 Placement Recovery::place(int replicas) const {
@@ -202,20 +206,20 @@ SlotPlan Recovery::fit_slots() {
   return *plan_;
 }
 
-void Recovery::check(const Inventory& inventory, std::optional<CheckpointId> id,
-                     std::int64_t pieces) const {
-  if (!id && disks_.has_committed()) {
+void Recovery::check_start_from_nothing() const {
+  if (!disks_.has_committed()) {
+    return;
+  }
+  if (before_) {
     throw Error(
-        "this job has saved to disk before, but no checkpoint is usable now: {}. Nothing was "
-        "deleted. Bring the files back, or start over under another --job-name",
-        first_problem_.empty() ? "none has all of its pieces" : first_problem_);
+        "the numbers go bad again and again, and no checkpoint on disk is older than step {}. Try "
+        "`backstay rollback` with --lr or --skip-steps",
+        *before_);
   }
-  if (id && inventory.ranks_of(*id) != pieces && !inventory.is_persistent(*id)) {
-    throw InputError(
-        "step {} is only on local disks, in {}, and only a persistent checkpoint loads at "
-        "another layout. Run with the earlier layout and stop the job first",
-        id->step, format_count(inventory.ranks_of(*id), "piece"));
-  }
+  throw Error(
+      "this job has saved to disk before, but no checkpoint is usable now: {}. Nothing was "
+      "deleted. Bring the files back, or start over under another --job-name",
+      first_problem_.empty() ? "none has all of its pieces" : first_problem_);
 }
 
 }  // namespace backstay::coordinator

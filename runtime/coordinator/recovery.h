@@ -23,42 +23,50 @@ class Recovery {
     std::set<ckpt::Tier> sources;
     SlotPlan plan;
     Placement placement;
+    // Of the node that has the most.
+    std::uint64_t state_bytes = 0;
   };
 
-  Recovery(const Timeline& timeline, Roster& roster, const DiskSaves& disks, Actions& actions)
-      : timeline_(timeline), roster_(roster), disks_(disks), actions_(actions) {}
+  Recovery(const Timeline& timeline, Roster& roster, const DiskSaves& disks, const History& history,
+           Actions& actions)
+      : timeline_(timeline), roster_(roster), disks_(disks), history_(history), actions_(actions) {}
 
   // Begins anew, after a fault.
   void restart();
+  // Until the next generation, only a checkpoint on disk will do, and one before this step.
+  void go_back_before(std::optional<Step> step) { before_ = step; }
+  // The number of nodes has changed.
+  void replan() { plan_.reset(); }
   // Brings a newly seated agent into the present attempt.
   void invite(const Member& member);
   void on_ready(Member& member, const proto::Ready& ready);
 
-  // Asks for the restore once every node is ready. Throws Error or InputError if the job must not
-  // go on.
-  void advance();
+  // Asks for the restore once every node is ready. Returns false if the checkpoint is of another
+  // layout, and so must first be salvaged. Throws Error or InputError if the job must not go on.
+  bool advance();
   std::optional<Outcome> on_loaded(const proto::Loaded& loaded);
 
-  // With nodes missing: whether those that are here have all answered, and what they can save.
-  bool all_seated_are_ready() const;
+  // Whether those that are here have all answered, and what they can save.
+  bool all_are_ready() const { return awaited_.empty(); }
   std::optional<std::pair<ckpt::ManifestHead, Assignment>> plan_salvage() const;
 
  private:
   void next_attempt();
   Inventory take_inventory() const;
-  const ckpt::Lineage& line_of(const Inventory& inventory) const;
+  ckpt::Lineage line_of(const Inventory& inventory) const;
   Placement place(int replicas) const;
   SlotPlan fit_slots();
-  void check(const Inventory& inventory, std::optional<ckpt::CheckpointId> id,
-             std::int64_t pieces) const;
+  void check_start_from_nothing() const;
 
   const Timeline& timeline_;
   Roster& roster_;
   const DiskSaves& disks_;
+  const History& history_;
   Actions& actions_;
 
   std::int64_t attempt_ = 1;
-  int ready_ = 0;
+  std::set<AgentId> awaited_;
+  std::optional<Step> before_;
   std::set<ckpt::CheckpointId> unusable_;
   std::string first_problem_;
   std::optional<SlotPlan> plan_;

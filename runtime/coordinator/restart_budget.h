@@ -22,6 +22,12 @@ class RestartBudget {
     }
   }
 
+  // After a rollback that an operator asked for.
+  void rewind(Step step) {
+    highest_ = step + -1;
+    reached(step);
+  }
+
   // Returns false once the budget is spent. One cause that fells many ranks at once costs one
   // restart, and a rank that never gets as far as training costs one each time.
   bool spend(const std::string& culprit, const std::string& fault, bool ends_generation) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <set>
@@ -7,6 +8,7 @@
 
 #include "base/clock.h"
 #include "runtime/coordinator/action.h"
+#include "runtime/coordinator/job_spec.h"
 
 namespace backstay::coordinator {
 
@@ -18,6 +20,11 @@ struct Member {
   std::optional<Node> node;
   // It has been told to stand by.
   bool standing_by = false;
+  // It has given up its node, but keeps that node's pieces until the next generation.
+  bool donor = false;
+  // How long it had heard nothing, by its last heartbeat.
+  Seconds unheard{};
+  std::optional<Instant> deadline;
   // Its answer to the present attempt.
   std::optional<proto::Ready> ready;
 
@@ -29,7 +36,7 @@ struct Member {
 class Roster {
  public:
   // `grace` is how long after the last arrival others may still be on their way.
-  Roster(int nodes, int spares, Seconds grace) : seats_(nodes), spares_(spares), grace_(grace) {}
+  Roster(const JobSpec& spec, Seconds grace) : spec_(spec), seats_(spec.nodes), grace_(grace) {}
 
   void add(AgentId id, proto::Join join, Instant now);
   // Returns the node that it was.
@@ -49,21 +56,36 @@ class Roster {
   // was, else to an agent that asks for it, else, once the roster is settled, to any.
   std::vector<Member*> seat(Instant now);
 
+  // Takes the spec's new number of nodes. Members beyond it, and donors, become spares.
+  void resize();
+  void settle() { settled_ = true; }
+
+  // Blames a fault on a host. If that excludes it, its nodes are vacated, and returned.
+  std::vector<Node> strike(const std::string& host, Instant now);
+  // How many members may be nodes.
+  int available(Instant now) const;
+
   // Whether agents with a claim to a node, or with pieces on disk, may still be on their way.
   bool expects_more(Instant now) const;
   // True from when there were enough agents, and no more were expected.
   bool settled() const { return settled_; }
 
  private:
-  void seat_claimants(bool veterans, std::vector<Member*>& seated);
+  void seat_claimants(bool veterans, const std::set<std::string>& excluded,
+                      std::vector<Member*>& seated);
+  void unseat(Member& member);
+  // Hosts that keep failing, provided that the job can run without them.
+  std::set<std::string> excluded_hosts(Instant now) const;
 
+  const JobSpec& spec_;
   std::map<AgentId, Member> members_;
   std::vector<Member*> seats_;
-  int spares_;
   Seconds grace_;
   Instant last_arrival_;
   std::set<Node> lost_;
   bool settled_ = false;
+  // The times of each host's latest faults.
+  std::map<std::string, std::deque<Instant>> strikes_;
 };
 
 }  // namespace backstay::coordinator

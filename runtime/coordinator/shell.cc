@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <csignal>
 #include <utility>
 
 #include "base/error.h"
@@ -31,7 +32,7 @@ void check_files(ckpt::Store& store, ckpt::CheckpointId id, const proto::Manifes
 }  // namespace
 
 Shell::Shell(const JobSpec& spec, const Surroundings& surroundings, Epoch epoch,
-             std::unique_ptr<AgentStreams> streams)
+             std::unique_ptr<AgentStreams> streams, std::optional<AgentStreams::Received> first)
     : store_(surroundings.store),
       office_(store_),
       epoch_(std::move(epoch)),
@@ -41,7 +42,12 @@ Shell::Shell(const JobSpec& spec, const Surroundings& surroundings, Epoch epoch,
       terminal_(surroundings.billing, stdout),
       lease_([this](const std::stop_token& stop) { keep_lease(stop); }),
       coordinator_(spec, inherit(), clock_.read()),
-      thread_([this](const std::stop_token& stop) { run(stop); }) {}
+      thread_([this, first = std::move(first)](const std::stop_token& stop) {
+        if (first) {
+          hear(*first);
+        }
+        run(stop);
+      }) {}
 
 Shell::~Shell() {
   thread_.request_stop();
@@ -74,16 +80,22 @@ Inheritance Shell::inherit() {
           marked_committed_,
           office_.injected(),
           epoch_.seized ? Predecessor::vanished : in_order,
-          office_.imported()};
+          office_.imported(),
+          office_.history()};
+}
+
+std::optional<proto::Exit> Shell::exit() const {
+  const std::scoped_lock lock(mutex_);
+  return exit_;
 }
 
 void Shell::run(const std::stop_token& stop) {
   Instant next_tick = now();
   while (!stop.stop_requested() && !deposed_) {
-    if (const auto received = streams_->next(next_tick - now())) {
-      carry_out(received->report
-                    ? coordinator_.on_report(received->agent, *received->report, clock_.read())
-                    : coordinator_.on_disconnect(received->agent, clock_.read()));
+    const auto received = streams_->next(next_tick - now());
+    look_after_pause();
+    if (received && !deposed_) {
+      hear(*received);
     }
     std::unique_lock lock(mutex_);
     const auto answers = std::exchange(answers_, {});
@@ -98,10 +110,27 @@ void Shell::run(const std::stop_token& stop) {
   }
   for (const Instant end = now() + kFarewell; closed_ && streams_->size() > 0 && now() < end;) {
     if (const auto received = streams_->next(end - now()); received && received->report) {
-      carry_out(coordinator_.on_report(received->agent, *received->report, clock_.read()));
+      hear(*received);
     }
   }
   streams_->disconnect_all();
+}
+
+void Shell::hear(const AgentStreams::Received& received) {
+  carry_out(received.report
+                ? coordinator_.on_report(received.agent, *received.report, clock_.read())
+                : coordinator_.on_disconnect(received.agent, clock_.read()));
+}
+
+// A coordinator that was frozen may have a successor, and would then see faults where none are.
+void Shell::look_after_pause() {
+  if (now() - last_awake_ > kLeaseLapse / 2) {
+    std::unique_lock lock(mutex_);
+    const std::int64_t look = ++looks_wanted_;
+    lease_changed_.notify_all();
+    lease_changed_.wait_for(lock, kFarewell, [&] { return looks_done_ >= look || deposed_; });
+  }
+  last_awake_ = now();
 }
 
 void Shell::carry_out(Actions actions) {
@@ -125,15 +154,32 @@ void Shell::carry_out(Actions actions) {
         store_work_.post(
             [this] { answer([this] { return coordinator_.on_discarded(clock_.read()); }); });
       },
-      [this](const MarkInjected& order) {
-        in_store([this, order] { office_.mark_injected(order.name); });
-        store_work_.drain();
-        recorder_.drain();
+      [this](const MarkInjected& order) { mark_injected(order); },
+      [this](const RecordRollback& order) {
+        store_work_.post([this, order] {
+          answer([this, result = roll_back(order)] {
+            return coordinator_.on_recorded(result, clock_.read());
+          });
+        });
       },
-      [this](Close) { closed_ = true; },
+      [this](const ConfirmOffice& order) {
+        const std::scoped_lock lock(mutex_);
+        ticket_ = order.ticket;
+        ++looks_wanted_;
+        lease_changed_.notify_all();
+      },
+      [this](Abdicate) { deposed_ = abdicated_ = true; },
+      [](Die) { raise(SIGKILL); },
+      [this](const Close& order) {
+        closed_ = true;
+        const std::scoped_lock lock(mutex_);
+        exit_ = order.exit;
+      },
   };
   for (Action& action : actions) {
-    std::visit(act, action);
+    if (!deposed_) {
+      std::visit(act, action);
+    }
   }
 }
 
@@ -187,11 +233,6 @@ void Shell::in_store(std::function<void()> task) {
 
 ManifestResult Shell::commit(const WriteManifest& order) {
   ManifestResult result{order.round};
-  const auto check_office = [this] {
-    if (!office_.is_held_by(epoch_)) {
-      throw Error("another coordinator has taken over");
-    }
-  };
   try {
     ckpt::AtlasBuilder pieces;
     for (const proto::ManifestBody& body : order.pieces) {
@@ -210,7 +251,9 @@ ManifestResult Shell::commit(const WriteManifest& order) {
   try {
     check_office();
     mark_committed();
-    pruning = ckpt::prune(store_, order.head, retention_, stored_);
+    if (order.prune) {
+      pruning = ckpt::prune(store_, order.head, retention_, stored_);
+    }
   } catch (const Error& error) {
     pruning.problem = error.what();
   }
@@ -221,21 +264,71 @@ ManifestResult Shell::commit(const WriteManifest& order) {
   return result;
 }
 
-void Shell::keep_lease(const std::stop_token& stop) {
-  std::mutex mutex;
-  std::condition_variable_any never;
-  std::unique_lock lock(mutex);
-  while (!deposed_ &&
-         !never.wait_for(lock, stop, kLeaseRenewal, [&] { return stop.stop_requested(); })) {
-    try {
-      deposed_ = !office_.is_held_by(epoch_);
-      if (!deposed_) {
-        office_.renew(epoch_);
-      }
-    } catch (const Error&) {
-      // Agents that are connected don't look at the lease, so the job goes on without the store.
+// The fault may end this process, so what is known of it must be written first.
+void Shell::mark_injected(const MarkInjected& order) {
+  const auto flush_log = [this, order] {
+    for (const Injector::Shot& shot : order.shots) {
+      record(shot.fault);
+    }
+    recorder_.post([this, order] {
+      answer([this, order] { return coordinator_.on_marked(order, clock_.read()); });
+    });
+  };
+  bool uses_store = false;
+  for (const Injector::Shot& shot : order.shots) {
+    if (shot.once) {
+      uses_store = true;
+      in_store([this, name = *shot.once] { office_.mark_injected(name); });
     }
   }
+  uses_store ? store_work_.post(flush_log) : flush_log();
+}
+
+RollbackResult Shell::roll_back(const RecordRollback& order) try {
+  check_office();
+  office_.record(order);
+  return {};
+} catch (const Error& error) {
+  return {error.what(), order.target && exit_status_of(error) == ExitStatus::bad_input};
+}
+
+void Shell::check_office() {
+  if (!office_.is_held_by(epoch_)) {
+    throw Error("another coordinator has taken over");
+  }
+}
+
+void Shell::keep_lease(const std::stop_token& stop) {
+  std::int64_t confirmed = 0;
+  std::unique_lock lock(mutex_);
+  while (true) {
+    lease_changed_.wait_for(lock, stop, kLeaseRenewal,
+                            [this] { return looks_wanted_ > looks_done_; });
+    if (stop.stop_requested() || deposed_) {
+      return;
+    }
+    const std::int64_t look = looks_wanted_;
+    const std::int64_t ticket = ticket_;
+    lock.unlock();
+    if (renew_lease() && std::exchange(confirmed, ticket) != ticket) {
+      answer([this, ticket] { return coordinator_.on_confirmed(ticket, clock_.read()); });
+    }
+    lock.lock();
+    looks_done_ = look;
+    lease_changed_.notify_all();
+  }
+}
+
+bool Shell::renew_lease() try {
+  if (!office_.is_held_by(epoch_)) {
+    deposed_ = true;
+    return false;
+  }
+  office_.renew(epoch_);
+  return true;
+} catch (const Error&) {
+  // Agents that are connected don't look at the lease, so the job goes on without the store.
+  return false;
 }
 
 }  // namespace backstay::coordinator

@@ -26,6 +26,10 @@ struct Timeline {
   std::optional<ckpt::CheckpointId> start;
   // The newest step that every rank has completed.
   Step newest;
+  // Only a later step shows that the checkpoints before it are not needed to go back to.
+  Step proven;
+  // The last save may prune even so.
+  bool trusted = true;
   // Steps between the snapshots that ranks take unasked; 0 if they take none.
   std::int64_t stride = 0;
   int replicas = 0;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <list>
+#include <thread>
 #include <utility>
 
 #include "base/clock.h"
 #include "runtime/rank/heartbeat.h"
+#include "runtime/rank/own_time.h"
 #include "runtime/rank/snapshots.h"
 
 namespace backstay::rank {
@@ -18,10 +20,46 @@ class Client::Session {
     }
   }
 
+  void switch_to(Activity activity) {
+    Pulse& pulse = heartbeat.pulse();
+    if (pulse.activity.load(std::memory_order_relaxed) != activity) {
+      end_stint();
+      pulse.activity = activity;
+      pulse.collectives += activity == Activity::communicating ? 1 : 0;
+    }
+  }
+
+  void end_stint() {
+    constexpr double kInjectedSlowdown = 0.3;
+    const bool computed = heartbeat.pulse().activity == Activity::computing && !phase;
+    if (computed && slowed) {
+      std::this_thread::sleep_for(kInjectedSlowdown * (clock.read() - stint_began));
+    }
+    const Instant ended = clock.read();
+    compute_time += computed ? ended - stint_began : Seconds();
+    stint_began = ended;
+  }
+
+  void suffer() {
+    const Affliction affliction = heartbeat.take_affliction();
+    if (affliction == Affliction::none) {
+      return;
+    }
+    while (affliction == Affliction::stuck) {
+      switch_to(Activity::computing);
+      std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+    if (affliction == Affliction::slow) {
+      slowed = true;
+    } else {
+      corruption = affliction == Affliction::nan ? Corruption::nan : Corruption::bit_flip;
+    }
+  }
+
   // Waits for a message from the agent, unless the generation ends first. Others keep their turn.
   template <class Wanted>
   Wanted await() {
-    heartbeat.pulse().phase = Phase::communicating;
+    switch_to(Activity::communicating);
     for (auto each = early.begin();; ++each) {
       check_interrupt();
       if (each == early.end()) {
@@ -43,6 +81,16 @@ class Client::Session {
   std::optional<Step> review;
   Instant step_began;
   Seconds snapshot_time{};
+
+  const OwnTime clock;
+  Instant stint_began;
+  Seconds compute_time{};
+  std::optional<std::string> phase;
+  Instant phase_began;
+  std::map<std::string, double> phase_times;
+
+  bool slowed = false;
+  std::optional<Corruption> corruption;
 };
 
 Client::Client() : session_(std::make_unique<Session>()) {}
@@ -67,7 +115,12 @@ std::optional<Start> Client::join(const ckpt::Layout& layout, const Role& role) 
       session.pauses = resume->pauses;
       session.review = resume->review;
       session.step_began = now();
-      session.snapshot_time = {};
+      session.snapshot_time = session.compute_time = {};
+      session.stint_began = session.clock.read();
+      session.phase.reset();
+      session.phase_times.clear();
+      session.heartbeat.pulse().activity = Activity::computing;
+      session.heartbeat.pulse().collectives = 0;
       return session.snapshots.resume(layout, *resume, std::move(delivery.descriptors));
     }
   }
@@ -86,9 +139,30 @@ void Client::on_interrupt(std::function<void()> abort) {
   session_->heartbeat.on_interrupt(std::move(abort));
 }
 
-void Client::mark(Phase phase) {
-  session_->heartbeat.pulse().phase.store(phase, std::memory_order_relaxed);
+void Client::mark(Activity activity) {
+  session_->suffer();
+  session_->switch_to(activity);
   session_->check_interrupt();
+}
+
+void Client::enter_phase(const std::string& name) {
+  session_->end_stint();
+  session_->phase = name;
+  session_->phase_began = now();
+  session_->heartbeat.send(Enter{name});
+}
+
+void Client::leave_phase() {
+  Session& session = *session_;
+  session.end_stint();
+  if (const auto name = std::exchange(session.phase, std::nullopt)) {
+    session.phase_times[*name] += (now() - session.phase_began).count();
+  }
+}
+
+std::optional<Corruption> Client::take_corruption() {
+  session_->suffer();
+  return std::exchange(session_->corruption, std::nullopt);
 }
 
 bool Client::snapshot_due(Step step) const {
@@ -108,22 +182,30 @@ void Client::publish(const Draft& draft, Seconds cost) {
   session_->snapshot_time += now() - began + cost;
 }
 
-void Client::end_step(Step step, std::optional<double> loss) {
+void Client::end_step(Step step, std::optional<double> loss, std::optional<Seconds> compute) {
   Session& session = *session_;
+  session.end_stint();
   const Instant ended = now();
   const Seconds duration = ended - std::exchange(session.step_began, ended);
   session.heartbeat.send(StepDone{step, duration.count(),
                                   std::exchange(session.snapshot_time, {}).count(), loss,
-                                  session.snapshots.kept(), session.snapshots.settled(step)});
+                                  session.snapshots.kept(), session.snapshots.settled(step),
+                                  compute.value_or(std::exchange(session.compute_time, {})).count(),
+                                  std::exchange(session.phase_times, {})});
   if (std::ranges::count(session.pauses, step) > 0) {
     session.await<Proceed>();
+    session.step_began = now();
   }
   if (session.review == step) {
     const auto pace = session.await<Pace>();
     session.snapshots.set_stride(pace.stride);
     session.review = pace.next_review;
   }
-  session.check_interrupt();
+  mark(Activity::computing);
+}
+
+void Client::reject(const Rejection& rejection) {
+  session_->heartbeat.send(rejection);
 }
 
 void Client::finish(Step step) {

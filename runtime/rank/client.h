@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/ids.h"
 #include "ckpt/layout.h"
+#include "runtime/rank/amendment.h"
 
 namespace backstay::rank {
 
@@ -47,6 +48,7 @@ struct Start {
   Step step;
   // This rank's verified piece, or empty at step 0. Like a published slot, it is read-only.
   Bytes state;
+  std::vector<Amendment> amendments;
 };
 
 // A slot that the rank may write.
@@ -58,7 +60,18 @@ struct Draft {
   std::span<std::uint32_t> checksums;
 };
 
-enum class Phase : std::uint32_t { computing, communicating };
+enum class Activity : std::uint32_t { computing, communicating };
+
+enum class Corruption { nan, bit_flip };
+
+// Why a step's numbers can't be trusted.
+struct Rejection {
+  Corruption corruption = Corruption::nan;
+  Step step;
+  // The rank whose numbers they are, where that can be told.
+  std::optional<Rank> culprit;
+  std::string reason;
+};
 
 // A rank's whole connection to Backstay: the heartbeat, progress marks, snapshot and restore.
 //
@@ -70,7 +83,8 @@ enum class Phase : std::uint32_t { computing, communicating };
 //     } catch (const Interrupted&) {}
 //   }
 //
-// One thread at a time calls it. The process ends if its agent does.
+// One thread at a time calls it. The process ends if its agent does. SIGTERM and SIGUSR1 ask the
+// whole job to stop, unless the program handles them itself.
 class Client {
  public:
   // Connects to the agent that started this process, and waits to be given a rank. Standby
@@ -97,8 +111,16 @@ class Client {
   // running and won't be called. Pass nullptr before destroying what `abort` uses.
   void on_interrupt(std::function<void()> abort);
 
-  // Records progress, for a few nanoseconds' work. Throws Interrupted.
-  void mark(Phase phase);
+  // Says what the rank is about to do, so that one that is stuck or slow can be told from those
+  // that wait for it. It takes nanoseconds unless the activity changes. Throws Interrupted.
+  void mark(Activity activity);
+
+  // Brackets work within a step that has its own timeout, such as an evaluation. Phases don't nest.
+  void enter_phase(const std::string& name);
+  void leave_phase();
+
+  // An injected fault for the caller to cause in its live weights. Ask before each step.
+  std::optional<Corruption> take_corruption();
 
   // Whether acquire() would ask for a snapshot of this step, were it called now.
   bool snapshot_due(Step step) const;
@@ -115,8 +137,12 @@ class Client {
   // because this was a snapshot, such as to a copy; the automatic interval goes by it.
   void publish(const Draft& draft, Seconds cost = {});
 
-  // Reports a completed step. Throws Interrupted.
-  void end_step(Step step, std::optional<double> loss);
+  // Reports a completed step. Give `compute` where a device and not this thread did the work.
+  // Throws Interrupted.
+  void end_step(Step step, std::optional<double> loss, std::optional<Seconds> compute = {});
+
+  // Ends the generation because of a step that is not published. join() again after it.
+  void reject(const Rejection& rejection);
 
   // Reports that training is complete at `step`, which is published or was the start.
   void finish(Step step);

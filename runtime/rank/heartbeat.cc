@@ -1,9 +1,11 @@
 #include "runtime/rank/heartbeat.h"
+#include "runtime/rank/stack.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <utility>
 
@@ -11,6 +13,19 @@ namespace backstay::rank {
 namespace {
 
 constexpr int kBeatMilliseconds = 100;
+
+std::atomic<int> stop_signal;
+
+// A scheduler signals every process, and a rank must live until the agreed step.
+void catch_stop_signals() {
+  for (const int number : {SIGTERM, SIGUSR1}) {
+    struct sigaction present {};
+    sigaction(number, nullptr, &present);
+    if (present.sa_handler == SIG_DFL) {
+      std::signal(number, [](int caught) { stop_signal = caught; });
+    }
+  }
+}
 
 Fd inherited_socket() {
   const char* number = std::getenv(kSocketVariable);
@@ -25,6 +40,7 @@ Fd inherited_socket() {
 }  // namespace
 
 Heartbeat::Heartbeat() : channel_(inherited_socket()) {
+  catch_stop_signals();
   std::optional<Delivery> first;
   while (!first) {
     first = listen();
@@ -38,6 +54,11 @@ Heartbeat::~Heartbeat() {
   closing_ = true;
   shutdown(channel_.socket().get(), SHUT_RD);
   thread_.join();
+}
+
+void Heartbeat::send(const Message& message) {
+  const std::scoped_lock lock(sending_);
+  channel_.send(message);
 }
 
 Delivery Heartbeat::next() {
@@ -72,6 +93,7 @@ std::optional<Delivery> Heartbeat::listen() {
 void Heartbeat::run() {
   while (!closing_) {
     ++pulse().beats;
+    pulse().signal = stop_signal.load();
     if (auto delivery = listen()) {
       accept(std::move(*delivery));
     }
@@ -79,6 +101,13 @@ void Heartbeat::run() {
 }
 
 void Heartbeat::accept(Delivery delivery) {
+  if (std::holds_alternative<ShowStack>(delivery.message)) {
+    return send(Stack{stack_of(training_thread_)});
+  }
+  if (const auto* afflict = std::get_if<Afflict>(&delivery.message)) {
+    affliction_ = afflict->affliction;
+    return;
+  }
   const std::scoped_lock lock(mutex_);
   if (std::holds_alternative<Resume>(delivery.message)) {
     interrupted_ = false;

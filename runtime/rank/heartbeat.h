@@ -26,7 +26,13 @@ class Heartbeat {
   // True from an Interrupt until the next Resume.
   bool interrupted() const { return interrupted_.load(std::memory_order_relaxed); }
 
-  void send(const Message& message) { channel_.send(message); }
+  // Each is given once.
+  Affliction take_affliction() {
+    const bool none = affliction_.load(std::memory_order_relaxed) == Affliction::none;
+    return none ? Affliction::none : affliction_.exchange(Affliction::none);
+  }
+
+  void send(const Message& message);
   // Waits for the agent's next message.
   Delivery next();
   // See Client::on_interrupt.
@@ -42,6 +48,9 @@ class Heartbeat {
   Mapping pulse_;
   std::atomic<bool> interrupted_ = false;
   std::atomic<bool> closing_ = false;
+  std::atomic<Affliction> affliction_ = Affliction::none;
+  const pthread_t training_thread_ = pthread_self();
+  std::mutex sending_;
 
   std::mutex mutex_;
   std::condition_variable arrived_;

@@ -1,27 +1,7 @@
 #include "runtime/rank/protocol.h"
 
-#include <nlohmann/json.hpp>
 #include <type_traits>
-
-namespace nlohmann {
-
-template <class Kind>
-struct adl_serializer<backstay::Id<Kind>> {
-  static void to_json(json& out, backstay::Id<Kind> id) { out = id.value; }
-  static void from_json(const json& in, backstay::Id<Kind>& id) { in.get_to(id.value); }
-};
-
-template <class Value>
-struct adl_serializer<std::optional<Value>> {
-  static void to_json(json& out, const std::optional<Value>& value) {
-    out = value ? json(*value) : json();
-  }
-  static void from_json(const json& in, std::optional<Value>& value) {
-    value = in.is_null() ? std::nullopt : std::optional(in.get<Value>());
-  }
-};
-
-}  // namespace nlohmann
+#include "base/json.h"
 
 namespace backstay::ckpt {
 
@@ -35,13 +15,20 @@ namespace backstay::rank {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Placement, rank, ranks, local_rank, address)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assign, placement)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resume, generation, step, slot, stride, pauses, review)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Amendment, after, skipped, lr)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resume, generation, step, slot, stride, pauses, review,
+                                   amendments)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Afflict, affliction)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Enter, phase)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stack, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rejection, corruption, step, culprit, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Pace, stride, next_review)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Role, piece, group)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Exchanged, values)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Park, layout, role)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Offer, value)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepDone, step, seconds, snapshot_seconds, loss, kept, settled)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepDone, step, seconds, snapshot_seconds, loss, kept, settled,
+                                   compute_seconds, phases)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finish, step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, message, status)
 

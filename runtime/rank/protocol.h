@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,7 +25,11 @@ constexpr const char* kSocketVariable = "BACKSTAY_AGENT_FD";
 struct Pulse {
   // Advanced by the heartbeat thread.
   std::atomic<std::uint64_t> beats;
-  std::atomic<Phase> phase;
+  std::atomic<Activity> activity;
+  // How often it has begun to communicate in this generation.
+  std::atomic<std::int64_t> collectives;
+  // A signal that asked the rank to stop, or 0.
+  std::atomic<int> signal;
 };
 
 // From the agent.
@@ -45,6 +50,7 @@ struct Resume {
   std::vector<Step> pauses;
   // The step after which the first Pace applies, if the stride is automatic.
   std::optional<Step> review;
+  std::vector<Amendment> amendments;
 };
 // The stride from the present review step on. It is sent well ahead, so a rank hardly ever waits.
 struct Pace {
@@ -57,6 +63,16 @@ struct Exchanged {
 };
 struct Interrupt {};
 struct Dismiss {};
+
+// An injected fault that happens within a rank.
+enum class Affliction { none, stuck, slow, nan, bit_flip };
+
+struct Afflict {
+  Affliction affliction = Affliction::none;
+};
+
+// The heartbeat thread answers with a Stack.
+struct ShowStack {};
 
 // From the rank.
 
@@ -77,6 +93,19 @@ struct StepDone {
   Step kept;
   // No step up to this one will be published any more.
   Step settled;
+  // The part of the step in which the rank neither waited for a peer nor for a processor.
+  double compute_seconds = 0;
+  // The time that the step spent in each named phase.
+  std::map<std::string, double> phases;
+};
+
+struct Enter {
+  std::string phase;
+};
+
+// The training thread's.
+struct Stack {
+  std::string text;
 };
 struct Finish {
   Step step;
@@ -86,8 +115,9 @@ struct Failure {
   ExitStatus status = ExitStatus::failed;
 };
 
-using Message = std::variant<Assign, Resume, Pace, Proceed, Exchanged, Interrupt, Dismiss, Park,
-                             Offer, StepDone, Finish, Failure>;
+using Message =
+    std::variant<Assign, Resume, Pace, Proceed, Exchanged, Interrupt, Dismiss, Afflict, ShowStack,
+                 Park, Offer, StepDone, Enter, Stack, Rejection, Finish, Failure>;
 
 std::string encode(const Message& message);
 Message decode(std::string_view bytes);

@@ -21,7 +21,7 @@ Start Snapshots::resume(const ckpt::Layout& layout, const Resume& resume,
   kept_slot_ = stride_ > 0 ? resume.slot : std::nullopt;
   kept_step_ = resume.step;
   open_snapshot_.reset();
-  return {resume.step, resume.slot ? slots_.at(*resume.slot).state() : Bytes()};
+  return {resume.step, resume.slot ? slots_.at(*resume.slot).state() : Bytes(), resume.amendments};
 }
 
 std::vector<MutableBytes> Snapshots::slots() const {

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "base/clock.h"
 #include "base/ids.h"
@@ -22,12 +23,27 @@ enum class FaultKind {
   rank_failed,
   link_lost,
   node_lost,
-  gpu_failed
+  gpu_failed,
+  rank_slow,
+  coordinator_killed,
+  nan,
+  bit_flip,
+  loss_spike,
+  // These are injected under their own names, and show under others or as warnings.
+  node_frozen,
+  preempt,
+  ckpt_corrupt,
+  disk_full,
+  storage_stalled
 };
 
 constexpr std::string_view name_of(FaultKind kind) {
-  constexpr std::string_view kNames[] = {"rank_killed", "rank_hung", "rank_stuck", "rank_failed",
-                                         "link_lost",   "node_lost", "gpu_failed"};
+  constexpr std::string_view kNames[] = {"rank_killed", "rank_hung",      "rank_stuck",
+                                         "rank_failed", "link_lost",      "node_lost",
+                                         "gpu_failed",  "rank_slow",      "coordinator_killed",
+                                         "nan",         "bit_flip",       "loss_spike",
+                                         "node_frozen", "preempt",        "ckpt_corrupt",
+                                         "disk_full",   "storage_stalled"};
   return kNames[static_cast<int>(kind)];
 }
 
@@ -67,7 +83,7 @@ struct Committed {
 };
 struct FaultInjected {
   FaultKind kind;
-  Node node;
+  std::optional<Node> node;
   std::optional<Rank> rank;
 };
 struct Fault {
@@ -75,6 +91,23 @@ struct Fault {
   std::string reason;
   std::optional<Node> node;
   std::optional<Rank> rank;
+  std::string host;
+  std::vector<Rank> waiting;
+  std::string stack;
+};
+
+struct Excluded {
+  std::string host;
+};
+
+struct Resized {
+  int nodes;
+};
+
+struct RolledBack {
+  Step step;
+  std::int64_t skipped_steps = 0;
+  std::optional<double> lr;
 };
 struct Restored {
   Step step;
@@ -99,8 +132,12 @@ struct Finished {
   Step step;
 };
 
-using Event =
-    std::variant<NodeStarted, SpareStarted, RankStarted, Waiting, Planned, StepDone, Committed,
-                 FaultInjected, Fault, Restored, Warning, Stopping, Stopped, Failed, Finished>;
+// "rank 3 on node 1", "node 1" or "the job": the subject of the fault's reason.
+std::string culprit_of(const Fault& fault);
+std::string describe(const RolledBack& rollback);
+
+using Event = std::variant<NodeStarted, SpareStarted, RankStarted, Waiting, Planned, StepDone,
+                           Committed, FaultInjected, Fault, Excluded, Resized, RolledBack, Restored,
+                           Warning, Stopping, Stopped, Failed, Finished>;
 
 }  // namespace backstay::report

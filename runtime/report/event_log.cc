@@ -70,8 +70,35 @@ Json fields(const FaultInjected& e) {
 }
 
 Json fields(const Fault& e) {
-  return with_culprit({{"event", "fault"}, {"kind", name_of(e.kind)}, {"reason", e.reason}}, e.node,
-                      e.rank);
+  Json json = with_culprit({{"event", "fault"}, {"kind", name_of(e.kind)}, {"reason", e.reason}},
+                           e.node, e.rank);
+  if (!e.host.empty()) {
+    json["host"] = e.host;
+  }
+  for (const Rank rank : e.waiting) {
+    json["waiting"].push_back(rank.value);
+  }
+  if (!e.stack.empty()) {
+    json["stack"] = e.stack;
+  }
+  return json;
+}
+
+Json fields(const Excluded& e) {
+  return {{"event", "excluded"}, {"host", e.host}};
+}
+
+Json fields(const Resized& e) {
+  return {{"event", "resized"}, {"nodes", e.nodes}};
+}
+
+Json fields(const RolledBack& e) {
+  Json json = {
+      {"event", "rolled_back"}, {"step", e.step.value}, {"skipped_steps", e.skipped_steps}};
+  if (e.lr) {
+    json["lr"] = *e.lr;
+  }
+  return json;
 }
 
 Json fields(const Restored& e) {

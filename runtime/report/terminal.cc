@@ -52,9 +52,18 @@ std::string describe(const Planned& plan) {
 }
 
 std::string describe(const Fault& fault) {
-  std::string culprit = fault.rank ? fmt::format("rank {} on ", *fault.rank) : "";
-  culprit += fault.node ? fmt::format("node {} ", *fault.node) : "";
-  return fmt::format("fault ({}): {}{}", name_of(fault.kind), culprit, fault.reason);
+  constexpr std::size_t kMostListed = 8;
+  std::string line =
+      fmt::format("fault ({}): {} {}", name_of(fault.kind), culprit_of(fault), fault.reason);
+  if (!fault.host.empty()) {
+    line += "; host " + fault.host;
+  }
+  if (fault.waiting.size() > kMostListed) {
+    line += fmt::format("; {} ranks wait for it", fault.waiting.size());
+  } else if (!fault.waiting.empty()) {
+    line += fmt::format("; waiting for it: {}", fmt::join(fault.waiting, ", "));
+  }
+  return fault.stack.empty() ? line : line + "; its stack is in the event log";
 }
 
 std::string describe(const Restored& restored) {
@@ -103,6 +112,13 @@ void Terminal::show(const Event& event, double unix_time) {
           },
           [&](const FaultInjected& e) { print(fmt::format("injecting {}", name_of(e.kind))); },
           [&](const Fault& e) { print(describe(e), kRed); },
+          [&](const Excluded& e) {
+            print(fmt::format("host {} keeps failing, so it is left out for now", e.host), kYellow);
+          },
+          [&](const Resized& e) {
+            print("going on with " + format_count(e.nodes, "node"), kYellow);
+          },
+          [&](const RolledBack& e) { print(describe(e), kYellow); },
           [&](const Restored& e) { print(describe(e), kGreen); },
           [&](const Warning& e) { print("warning: " + e.message, kYellow); },
           [&](const Stopping& e) { print(fmt::format("stopping ({}): saving first", e.reason)); },

@@ -87,6 +87,8 @@ std::vector<Flag> flags_of(TrainOptions& options) {
       {"--bf16", &options.bf16, setting, "Compute in bf16, with fp32 master weights (the default)"},
       {"--fp32", &options.fp32, setting, "Compute in fp32"},
       {"--device", &options.device, free, "cpu or cuda; by default cuda if the machine has a GPU"},
+      {"--check-weights-interval", &options.check_weights_interval, free,
+       "Steps between comparisons of the ranks' weights; 0 for none", 0, 1e11},
       {"--profile-step-start", &options.profile_start, free,
        "Start the CUDA profiler after this step", 0, 1e11},
       {"--profile-step-end", &options.profile_end, free, "Stop the CUDA profiler after this step",

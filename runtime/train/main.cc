@@ -64,8 +64,10 @@ class Standby {
         client.finish(last);
       } catch (const rank::Interrupted&) {
         // The next generation says where to go on from.
-        peers.reset();
-        trainer_->flush();
+        abandon(peers);
+      } catch (const BadNumbers& bad) {
+        client.reject(bad.rejection);
+        abandon(peers);
       }
     }
   }
@@ -79,19 +81,27 @@ class Standby {
     trainer_.emplace(options_, *device_);
   }
 
+  void abandon(std::optional<GuardedPeers>& peers) try {
+    peers.reset();
+    trainer_->flush();
+  } catch (const BadNumbers&) {
+    // The step is not published, so the next generation will come to it again.
+  }
+
   void train(rank::Client& client, Peers& peers, const rank::Start& start, Step last) try {
     peers.connect([&](const std::string& card) { return client.exchange(card); });
-    trainer_->resume(start.state, client.slots());
-    const Trainer::Mark mark = [&](rank::Phase phase) { client.mark(phase); };
+    trainer_->resume(start.state, client.slots(), start.amendments);
+    const Trainer::Mark mark = [&](rank::Activity activity) { client.mark(activity); };
     for (Step step = start.step + 1; step <= last; step = step + 1) {
       device_->set_profiling(options_.profiles(step.value));
       const kernels::ProfileRange range(*device_, "step");
+      trainer_->corrupt(client.take_corruption());
       const double loss = trainer_->compute(step, peers, mark);
       trainer_->update(client.acquire(step, step == last));
       if (step == last) {
         trainer_->flush();
       }
-      client.end_step(step, loss);
+      client.end_step(step, loss, trainer_->device_time());
     }
   } catch (const kernels::Disconnected& error) {
     throw rank::Interrupted("{}", error.what());

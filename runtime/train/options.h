@@ -38,6 +38,7 @@ struct TrainOptions {
   bool fp32 = false;
   // Empty until resolve() chooses.
   std::string device;
+  std::int64_t check_weights_interval = 1;
   std::int64_t profile_start = 0;
   std::int64_t profile_end = 0;
 
@@ -55,6 +56,9 @@ struct TrainOptions {
 
   // The type of activations and of the weights that products read.
   DType precision() const { return fp32 ? DType::f32 : DType::bf16; }
+  bool checks_weights(std::int64_t step) const {
+    return ranks > 1 && check_weights_interval > 0 && step % check_weights_interval == 0;
+  }
   // As in Megatron, the profile starts once `profile_start` steps are done.
   bool profiles(std::int64_t step) const { return step > profile_start && step <= profile_end; }
 };
@@ -62,9 +66,15 @@ struct TrainOptions {
 // `options` must outlive the parsing.
 void add_training_flags(CLI::App& app, TrainOptions& options);
 
+// Whether so many ranks can share out the global batch and the optimizer's replicas.
+bool divides_among(TrainOptions options, int ranks);
+
 // Applies the preset and the defaults for a job of `ranks` ranks. Throws InputError for flags or
 // data that can't be trained on. The functions below take resolved options.
 void resolve(TrainOptions& options, int ranks);
+
+// Resolved options for another number of ranks. `micro_batch` is 0 if none was given.
+TrainOptions resized(TrainOptions options, int ranks, std::int64_t micro_batch);
 
 std::string to_json(const TrainOptions& options);
 // Throws InputError for text that to_json() did not write.

@@ -160,6 +160,19 @@ void resolve_data(TrainOptions& options) {
 
 }  // namespace
 
+bool divides_among(TrainOptions options, int ranks) {
+  apply_defaults(options, ranks);
+  return ranks % options.optimizer_replicas == 0 &&
+         options.global_batch % (options.micro_batch * ranks) == 0;
+}
+
+TrainOptions resized(TrainOptions options, int ranks, std::int64_t micro_batch) {
+  options.ranks = ranks;
+  options.micro_batch = micro_batch;
+  apply_defaults(options, ranks);
+  return options;
+}
+
 void resolve(TrainOptions& options, int ranks) {
   if (ranks < 1) {
     throw InputError("a job needs at least one rank, not {}", ranks);

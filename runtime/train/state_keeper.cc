@@ -10,9 +10,17 @@
 #include "base/checksum.h"
 #include "base/worker.h"
 #include "ckpt/slot.h"
+#include "runtime/train/bad_numbers.h"
 
 namespace backstay::train {
 namespace {
+
+void require_finite(Step step, std::uint32_t not_finite) {
+  if (not_finite != 0) {
+    throw BadNumbers({rank::Corruption::nan, step, std::nullopt,
+                      fmt::format("had weights or moments that are not finite at step {}", step)});
+  }
+}
 
 class InSlots final : public StateKeeper {
  public:
@@ -21,9 +29,10 @@ class InSlots final : public StateKeeper {
   const float* load(Bytes piece) override { return reinterpret_cast<const float*>(piece.data()); }
   Target target(const rank::Draft& draft) override {
     return {reinterpret_cast<float*>(draft.state.data()),
-            draft.checksums.empty() ? nullptr : draft.checksums.data()};
+            draft.checksums.empty() ? nullptr : draft.checksums.data(), &not_finite_};
   }
   void save(const rank::Draft& draft) override {
+    require_finite(draft.step, std::exchange(not_finite_, 0));
     if (!draft.checksums.empty()) {
       publish_(draft, {});
     }
@@ -31,6 +40,7 @@ class InSlots final : public StateKeeper {
 
  private:
   const Publish publish_;
+  std::uint32_t not_finite_ = 0;
 };
 
 // A snapshot goes like this:
@@ -52,6 +62,7 @@ class OnDevice final : public StateKeeper {
         pin_bytes_(round_up(kPinBytes, kChunksInSegment * chunk_bytes_)),
         state_(device.allocate(layout.bytes)),
         checksums_(device.allocate(chunks_ * sizeof(std::uint32_t))),
+        not_finite_(device.allocate(sizeof(std::uint32_t))),
         updated_(device.create_event()),
         out_of_work_(device.create_event()),
         copied_(divide_up(chunks_, kChunksInSegment)),
@@ -79,7 +90,9 @@ class OnDevice final : public StateKeeper {
   }
 
   Target target(const rank::Draft& /*draft*/) override {
-    return {static_cast<float*>(state_->data())};
+    stream_.run(kernels::Zero{{not_finite_->data()}, 1});
+    return {static_cast<float*>(state_->data()), nullptr,
+            static_cast<std::uint32_t*>(not_finite_->data())};
   }
 
   void save(const rank::Draft& draft) override {
@@ -91,6 +104,7 @@ class OnDevice final : public StateKeeper {
     filled_ = in_background([this, draft] {
       copy(draft);
       verify(draft);
+      require_finite(draft.step, found_not_finite_);
     });
   }
 
@@ -164,6 +178,7 @@ class OnDevice final : public StateKeeper {
     auto* const checksums = static_cast<std::uint32_t*>(checksums_->data());
     side_->wait(*updated_);
     side_->run(kernels::Checksum{state, chunks_, chunk_bytes_, checksums});
+    side_->download(not_finite_->data(), std::as_writable_bytes(std::span(&found_not_finite_, 1)));
     side_->download(checksums, std::as_writable_bytes(draft.checksums));
     for (std::int64_t segment = 0; segment < std::ssize(copied_); ++segment) {
       const kernels::Window chunks = chunks_of(segment);
@@ -209,6 +224,8 @@ class OnDevice final : public StateKeeper {
   const std::size_t pin_bytes_;
   const std::unique_ptr<kernels::Buffer> state_;
   const std::unique_ptr<kernels::Buffer> checksums_;
+  const std::unique_ptr<kernels::Buffer> not_finite_;
+  std::uint32_t found_not_finite_ = 0;
   const std::unique_ptr<kernels::Event> updated_;
   const std::unique_ptr<kernels::Event> out_of_work_;
   std::vector<std::unique_ptr<kernels::Event>> copied_;

@@ -23,6 +23,7 @@ class StateKeeper {
     float* state = nullptr;
     // Null unless the optimizer is to take them.
     std::uint32_t* checksums = nullptr;
+    std::uint32_t* not_finite = nullptr;
   };
 
   virtual ~StateKeeper() = default;
@@ -39,7 +40,8 @@ class StateKeeper {
   // Publishes the open draft if it is filled. Never waits.
   virtual void poll() {}
   // Waits for the open draft and publishes it. After this nothing reads the state or writes a slot.
-  // Both throw an Error, and publish nothing, if the draft isn't what the device held.
+  // Whichever of the three would publish throws instead: an Error if the draft isn't what the
+  // device held, and BadNumbers if it is not finite.
   virtual void flush() {}
 };
 

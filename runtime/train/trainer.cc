@@ -10,11 +10,12 @@
 namespace backstay::train {
 
 using kernels::Array;
-using rank::Phase;
+using rank::Activity;
 
 static_assert(ParameterMap::kAlignment % kernels::AdamW::kGrain == 0);
 
-const Trainer::Totals Trainer::kFreshTotals = {.present = 1};
+// Checksum takes multiples of 16 bytes.
+constexpr std::int64_t kChecksumsInVector = 4;
 
 Trainer::Trainer(const TrainOptions& options, kernels::Device& device)
     : options_(options),
@@ -25,10 +26,13 @@ Trainer::Trainer(const TrainOptions& options, kernels::Device& device)
       host_batches_(
           Mapping::anonymous(2 * tokens_per_step(options) / options.ranks * sizeof(std::int32_t))),
       host_batches_pin_(device.pin(host_batches_.bytes())),
-      totals_(arena_.elements<Totals>(options.ranks)),
-      host_totals_(options.ranks),
+      shares_(arena_.elements<Share>(options.ranks)),
+      host_shares_(options.ranks),
       stream_(device.create_stream(kernels::Urgency::normal)) {
-  const std::int64_t shard_size = Shard(map_, Rank(0), options).size();
+  const Shard first(map_, Rank(0), options);
+  const std::int64_t shard_size = first.size();
+  weights_checksums_ = arena_.elements<std::uint32_t>(
+      round_up(first.chunks() * options.shards(), kChecksumsInVector));
   weights_ = arena_.array(options.precision(), shard_size * options.shards());
   gradients_ = arena_.array(DType::f32, shard_size * options.shards());
   batch_ = arena_.elements<std::int32_t>(2 * options.micro_batch * options.architecture.sequence);
@@ -71,14 +75,17 @@ void Trainer::warm_up() {
 
 ckpt::Layout Trainer::place(Rank rank, Publish publish) {
   rank_ = rank;
-  own_totals_ = totals_ + options_.shard_of(rank).value * options_.optimizer_replicas +
-                options_.group_of(rank);
+  fresh_share_.rank_from_one = rank.value + 1;
+  own_share_ = shares_ + options_.shard_of(rank).value * options_.optimizer_replicas +
+               options_.group_of(rank);
   ckpt::Layout layout = shard_.emplace(map_, rank, options_).layout();
   keeper_ = create_state_keeper(device_, *stream_, layout, std::move(publish));
   return layout;
 }
 
-void Trainer::resume(Bytes state, const std::vector<MutableBytes>& slots) {
+void Trainer::resume(Bytes state, const std::vector<MutableBytes>& slots,
+                     std::vector<rank::Amendment> amendments) {
+  amendments_ = std::move(amendments);
   const kernels::ProfileRange range(device_, "restore");
   if (!device_.is_host()) {
     // An aborted reduction may leave anything, and no pass writes the gaps between parameters.
@@ -113,55 +120,89 @@ void Trainer::initialize(Array shard) {
 
 double Trainer::compute(Step step, Peers& peers, const Mark& mark) {
   const kernels::ProfileRange range(device_, "forward and backward");
-  mark(Phase::communicating);
+  mark(Activity::communicating);
   traffic_->gather(peers);
+  if (const auto corruption = std::exchange(corruption_, std::nullopt)) {
+    spoil_weight(*corruption);
+  }
 
   accumulate_gradients(step, peers, mark);
 
-  mark(Phase::computing);
+  mark(Activity::computing);
+  stream_->record(*computed_);
+  if (options_.checks_weights(step.value)) {
+    checksum_weights();
+  }
   traffic_->await_gradients();
   stream_->run(kernels::Sum{gradients_ + shard_->first(), shard_->size(), true,
-                            &own_totals_->squared_gradients});
+                            &own_share_->squared_gradients});
   // The device has the whole step queued, so it stays busy through this wait.
   keeper_->flush();
-  mark(Phase::communicating);
-  const Totals totals = sum_totals(peers);
-  mark(Phase::computing);
+  mark(Activity::communicating);
+  gather_shares(peers);
+  mark(Activity::computing);
+  judge(step, host_shares_);
 
-  const double loss = totals.loss / tokens_per_step(options_);
-  gradient_norm_ = std::sqrt(totals.squared_gradients);
-  if (!std::isfinite(loss) || !std::isfinite(gradient_norm_)) {
-    throw Error(
-        "training diverged at step {}: the loss is {} and the gradient norm is {}; try a lower "
-        "--lr",
-        step.value, loss, gradient_norm_);
+  // Every rank adds the same numbers in the same order, so all clip alike.
+  Share sum;
+  for (const Share& share : host_shares_) {
+    sum.loss += share.loss;
+    sum.squared_gradients += share.squared_gradients;
   }
-  return loss;
+  // Twins have the same gradients.
+  gradient_norm_ = std::sqrt(sum.squared_gradients / options_.optimizer_replicas);
+  return sum.loss / tokens_per_step(options_);
+}
+
+// The first weight of the last norm, which every token passes through.
+void Trainer::spoil_weight(rank::Corruption corruption) {
+  traffic_->await_weights(0);
+  // Its upper half, in either type: the sign, the exponent and seven bits.
+  auto* const upper = static_cast<std::uint16_t*>((weights_ + (map_.final_norm + 1)).data) - 1;
+  std::uint16_t bits = 0;
+  const auto bytes = std::as_writable_bytes(std::span(&bits, 1));
+  stream_->download(upper, bytes);
+  stream_->synchronize();
+  bits = corruption == rank::Corruption::nan ? 0x7fc0 : bits ^ 1;
+  stream_->upload(bytes, upper);
+  stream_->synchronize();
+}
+
+void Trainer::checksum_weights() {
+  const std::int64_t chunks = shard_->chunks() * options_.shards();
+  const std::int64_t chunk_bytes = shard_->chunk_size() * size_of(weights_.type);
+  const std::int64_t bytes = round_up(chunks, kChecksumsInVector) * sizeof(std::uint32_t);
+  stream_->run(kernels::Checksum{weights_.data, chunks, chunk_bytes, weights_checksums_});
+  stream_->run(kernels::Checksum{weights_checksums_, 1, bytes, &own_share_->weights_checksum});
 }
 
 void Trainer::accumulate_gradients(Step step, Peers& peers, const Mark& mark) {
-  stream_->run(
-      kernels::Zero{{totals_}, options_.ranks * std::int64_t{sizeof(Totals) / sizeof(float)}});
-  stream_->upload(std::as_bytes(std::span(&kFreshTotals, 1)), own_totals_);
+  constexpr std::int64_t kFloatsInShare = sizeof(Share) / sizeof(float);
+  stream_->run(kernels::Zero{{shares_}, options_.ranks * kFloatsInShare});
+  stream_->upload(std::as_bytes(std::span(&fresh_share_, 1)), own_share_);
   const std::int64_t sequence = options_.architecture.sequence;
   const std::int64_t tokens = options_.micro_batch * sequence;
   const std::int64_t samples = options_.global_batch / options_.ranks;
-  const std::int64_t first = (step.value - 1) * options_.global_batch + rank_.value * samples;
+  const std::int64_t first =
+      rank::batch_of(step, amendments_) * options_.global_batch + rank_.value * samples;
   auto* const batches = reinterpret_cast<std::int32_t*>(host_batches_.bytes().data());
   for (std::int64_t done = 0; done < samples; done += options_.micro_batch) {
     keeper_->poll();
     upload_batch(first + done,
                  {batches + 2 * done * sequence, batches + 2 * (done * sequence + tokens)});
     Pass pass = {[&](const kernels::Operator& op) {
-      mark(Phase::computing);
+      mark(Activity::computing);
       stream_->run(op);
     }};
     if (done == 0) {
-      pass.needs_weights = [this](std::size_t bucket) { traffic_->await_weights(bucket); };
+      pass.needs_weights = [this](std::size_t bucket) {
+        traffic_->await_weights(bucket);
+        stream_->record(*has_weights_);
+      };
     }
     if (done + options_.micro_batch == samples) {
       pass.made_gradients = [&](std::size_t bucket) {
-        mark(Phase::communicating);
+        mark(Activity::communicating);
         traffic_->reduce(bucket, peers);
       };
     }
@@ -169,7 +210,7 @@ void Trainer::accumulate_gradients(Step step, Peers& peers, const Mark& mark) {
                            .targets = batch_ + tokens,
                            .weight = 1.0F / tokens_per_step(options_),
                            .accumulate = done > 0,
-                           .loss = &own_totals_->loss},
+                           .loss = &own_share_->loss},
                           pass);
   }
 }
@@ -183,23 +224,14 @@ void Trainer::upload_batch(std::int64_t first_sample, std::span<std::int32_t> ba
   stream_->upload(std::as_bytes(batch), batch_);
 }
 
-// Every rank adds the same numbers in the same order, so all clip alike.
-Trainer::Totals Trainer::sum_totals(Peers& peers) {
-  peers.gather_from_all(*stream_, totals_, sizeof(Totals));
-  stream_->download(totals_, std::as_writable_bytes(std::span(host_totals_)));
+void Trainer::gather_shares(Peers& peers) {
+  peers.gather_from_all(*stream_, shares_, sizeof(Share));
+  stream_->download(shares_, std::as_writable_bytes(std::span(host_shares_)));
   peers.synchronize(*stream_);
-  Totals sum;
-  for (const Totals& share : host_totals_) {
-    // A GPU's collective that a peer aborted may end here as if it had succeeded.
-    if (share.present == 0) {
-      throw kernels::Disconnected("another rank left the step before its end");
-    }
-    sum.loss += share.loss;
-    sum.squared_gradients += share.squared_gradients;
+  // A GPU's collective that a peer aborted may end here as if it had succeeded.
+  if (std::ranges::count(host_shares_, 0, &Share::rank_from_one) > 0) {
+    throw kernels::Disconnected("another rank left the step before its end");
   }
-  // Twins have the same gradients.
-  sum.squared_gradients /= options_.optimizer_replicas;
-  return sum;
 }
 
 void Trainer::update(const rank::Draft& draft) {
@@ -219,7 +251,8 @@ void Trainer::update(const rank::Draft& draft) {
       .chunk_size = shard_->chunk_size(),
       .decayed = std::clamp<std::int64_t>(map_.matrices_end - shard_->first(), 0, shard_->size()),
       .factors = adam_factors(draft.step),
-      .checksums = to.checksums});
+      .checksums = to.checksums,
+      .not_finite = to.not_finite});
   state_ = to.state;
   keeper_->save(draft);
 }
@@ -227,6 +260,7 @@ void Trainer::update(const rank::Draft& draft) {
 kernels::AdamFactors Trainer::adam_factors(Step step) const {
   const double beta1 = options_.adam_beta1;
   const double beta2 = options_.adam_beta2;
+  const double lr = rank::lr_of(step, amendments_, options_.lr);
   kernels::AdamFactors factors;
   if (options_.clip_grad > 0) {
     factors.gradient_scale = std::min(1.0, options_.clip_grad / (gradient_norm_ + 1e-6));
@@ -235,10 +269,10 @@ kernels::AdamFactors Trainer::adam_factors(Step step) const {
   factors.one_minus_beta1 = 1 - beta1;
   factors.beta2 = beta2;
   factors.one_minus_beta2 = 1 - beta2;
-  factors.step_size = options_.lr / (1 - std::pow(beta1, step.value));
+  factors.step_size = lr / (1 - std::pow(beta1, step.value));
   factors.root_scale = 1 / std::sqrt(1 - std::pow(beta2, step.value));
   factors.epsilon = options_.adam_eps;
-  factors.retained = std::max(0.0, 1 - options_.lr * options_.weight_decay);
+  factors.retained = std::max(0.0, 1 - lr * options_.weight_decay);
   return factors;
 }
 

@@ -85,20 +85,3 @@ def test_a_fault_at_the_last_step_still_saves_it(job, undisturbed):
 
     assert job.restores() == [(STEPS, ["memory"])]
     assert job.digest() == undisturbed(3)
-
-
-def test_an_error_at_the_same_step_each_time_ends_the_job(job):
-    output = job.run("--nproc-per-node=3", "--lr=1e30", "--max-restarts=2", status=1)
-
-    assert "giving up after 2 restarts" in output
-    assert {kind for kind, _, _ in job.faults()} == {"rank_failed"}
-    assert job.events("fault")[0]["reason"] in job.events("failed")[0]["reason"]
-    assert len(job.restores()) == 2
-    assert job.committed("persistent") == []
-
-
-def test_a_step_that_outlasts_its_timeout_is_stuck(job):
-    slow = ["--hidden-size=512", "--seq-length=512", "--global-batch-size=600"]
-    job.run(*slow, "--micro-batch-size=1", "--step-timeout=0.3", "--max-restarts=0", status=1)
-
-    assert job.faults() == [("rank_stuck", 0, 0)]

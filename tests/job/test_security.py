@@ -23,13 +23,14 @@ HANDSHAKE = b"\x16\x03\x01"
 
 
 class Target:
-    """A job on two nodes that replicates every ten steps."""
+    """A job on two nodes that replicates every 100 steps."""
 
     def __init__(self, job, under=()):
         self.job = job
-        flags = ["--simulate-nodes=2", "--replica-interval=10", "--persistent-ckpt-interval=40"]
+        flags = ["--simulate-nodes=2", "--replica-interval=100", "--persistent-ckpt-interval=40"]
         self.command = job.start(*flags, steps=ENDLESS, under=under)
         job.wait_for("committed", tier="persistent")
+        job.wait_for("committed", tier="replica")
         self.secret = job.persistent / SECRET
         self.agents = [job.pid_of(node=node) for node in range(2)]
         self.ports = [port for pid in self.agents for port in callers.listening_ports(pid)]

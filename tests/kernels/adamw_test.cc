@@ -61,4 +61,21 @@ TEST_P(OperatorTest, AdamWAgreesInPlaceAndIntoAChecksummedCopy) {
   EXPECT_EQ(get(old, state.size()), next);
 }
 
+TEST_P(OperatorTest, AdamWTellsOfAnyElementThatIsNotFinite) {
+  const auto finds = [&](std::int64_t index, float value) {
+    std::vector<float> state(3 * kCount, 1);
+    state[index] = value;
+    float* const live = put(state);
+    std::uint32_t* const flag = put(std::vector<std::uint32_t>(1));
+    run(AdamW{live, live, put(random(kCount), DType::f32), blank(kCount, type), kChunks, kChunkSize,
+              kDecayed, kFactors, nullptr, flag});
+    return get(flag, 1)[0] == 1;
+  };
+  for (const std::int64_t index : {std::int64_t{5}, 2 * kCount - 1, 2 * kCount + 77}) {
+    EXPECT_FALSE(finds(index, 1e30F));
+    EXPECT_TRUE(finds(index, std::numeric_limits<float>::infinity()));
+    EXPECT_TRUE(finds(index, std::numeric_limits<float>::quiet_NaN()));
+  }
+}
+
 }  // namespace backstay::kernels

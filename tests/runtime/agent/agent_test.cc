@@ -30,10 +30,11 @@ class CountingJob : public testing::Test {
 
   Outcome run(const char* cost, int slip, const char* fault) {
     const auto tests = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-    options_.command = {tests / "counting_rank", std::to_string(kSteps), cost,
-                        std::to_string(slip)};
+    options_.command = [=](int /*nodes*/) -> std::vector<std::string> {
+      return {tests / "counting_rank", std::to_string(kSteps), cost, std::to_string(slip)};
+    };
     options_.spec.injections = {coordinator::Injection::parse(fault, 2, 1)};
-    return simulate_nodes(options_, true);
+    return simulate_nodes(options_, 2, true);
   }
 
   std::vector<json> events(const std::string& name) {

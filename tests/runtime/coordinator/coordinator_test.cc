@@ -171,7 +171,7 @@ TEST(Coordinator, OnlyANewHighestStepRefillsTheRestartBudget) {
 
   job->kill_rank(kFirst);
   EXPECT_EQ(job->exit.value().status(), static_cast<int>(ExitStatus::failed));
-  EXPECT_THAT(job->exit->message(), HasSubstr("rank 0 died at step 3"));
+  EXPECT_THAT(job->exit->message(), HasSubstr("rank 0 on node 0 died at step 3"));
 }
 
 }  // namespace

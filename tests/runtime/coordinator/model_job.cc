@@ -121,6 +121,8 @@ void ModelJob::carry_out(Actions actions) {
     } else if (const auto* order = std::get_if<WriteManifest>(&action)) {
       stored_.push_back(order->head);
       carry_out(coordinator_.on_manifest({order->round, "", stored_}, now_));
+    } else if (const auto* look = std::get_if<ConfirmOffice>(&action)) {
+      carry_out(coordinator_.on_confirmed(look->ticket, now_));
     } else if (const auto* dropped = std::get_if<Disconnect>(&action)) {
       agents.erase(dropped->agent);
     }

@@ -107,7 +107,8 @@ TEST(Placement, RefusesPiecesWithAGap) {
 }
 
 TEST(HoldRound, RefusesAStepAtWhichRanksThatShouldBeAlikeDiffer) {
-  Roster roster(2, 0, {});
+  const JobSpec spec{.nodes = 2, .spares = 0};
+  Roster roster(spec, {});
   for (const int node : {0, 1}) {
     proto::Join join;
     join.set_node(node);

@@ -52,7 +52,7 @@ TEST(AbortTest, WhatAnAbortedStepLeftBehindChangesNoLaterGradient) {
   trainer.place(Rank(0), nullptr);
   const auto gradients_with = [&](Peers& peers) {
     trainer.resume({}, {});
-    trainer.compute(Step(1), peers, [](rank::Phase) {});
+    trainer.compute(Step(1), peers, [](rank::Activity) {});
     return trainer.gradient_shard();
   };
   Peers alone(options, *device, {});

@@ -80,7 +80,7 @@ std::vector<StepRecord> run_local_job(const TrainOptions& options, const Conditi
     };
     start_from({});
     for (int step = 1; step <= options.max_steps; ++step) {
-      const double loss = trainer->compute(Step(step), peers, [](rank::Phase) {});
+      const double loss = trainer->compute(Step(step), peers, [](rank::Activity) {});
       const std::vector<float> gradients = trainer->gradient_shard();
       const bool snapshot = !conditions.in_place || step == options.max_steps;
       const rank::Draft draft = {Step(step), slots[conditions.in_place ? 0 : step % 2],

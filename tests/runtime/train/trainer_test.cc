@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "base/error.h"
+#include "runtime/train/bad_numbers.h"
 #include "tests/runtime/train/expect_records.h"
 
 namespace backstay::train {
@@ -81,7 +82,7 @@ TEST_P(TrainerTest, RanksWithNothingButPaddingTakePart) {
 
 TEST_P(TrainerTest, DivergenceIsAnError) {
   EXPECT_THAT([&] { run_local_job(options_with(GetParam() + " --lr 1e30", 2)); },
-              testing::ThrowsMessage<Error>(testing::HasSubstr("diverged at step")));
+              testing::ThrowsMessage<BadNumbers>(testing::HasSubstr("not finite at step")));
 }
 
 }  // namespace
