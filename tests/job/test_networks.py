@@ -101,6 +101,18 @@ def test_the_coordinators_host_loses_power(job, cluster, undisturbed):
     assert job.faults() == [("node_lost", 0, None)]
 
 
+def test_the_coordinators_host_is_cut_off_but_still_sees_the_store(job, cluster, undisturbed):
+    cluster.hosts[0].unplug()
+    cluster.assert_the_spare_replaces(0)
+    cluster.heal(0)
+    cluster.assert_one_exact_history(undisturbed)
+    # The first coordinator blames those that it can't hear, until it gives up its office.
+    *mistaken, last = job.faults()
+    assert set(mistaken) <= {("node_lost", 1, None), ("node_lost", 2, None)}
+    assert last == ("node_lost", 0, None)
+    assert [len(job.events("rank_started", rank=rank)) for rank in range(NODES)] == [2, 1, 1]
+
+
 def test_control_replicas_and_gradients_use_the_chosen_one_of_two_networks(job, switch):
     hosts = switch.add_hosts(2)
     for host in hosts:
