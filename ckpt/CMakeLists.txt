@@ -10,7 +10,7 @@ add_library(backstay_ckpt STATIC
   atlas.cc catalog.cc claim.cc codec.cc copies.cc diff.cc digest.cc disk_queue.cc element.cc
   exchange.cc frame.cc geometry.cc layout.cc lineage.cc load.cc manifest.cc names.cc open_store.cc
   piece.cc piece_reader.cc piece_writer.cc posix_store.cc repair.cc reshard.cc s3_account.cc
-  s3_client.cc s3_store.cc safetensors.cc secret.cc slot.cc slot_set.cc slot_table.cc store.cc
+  s3_client.cc s3_store.cc safetensors.cc secret.cc slot.cc slot_reserve.cc slot_set.cc slot_table.cc store.cc
   tensor_reader.cc timed_store.cc transfer.cc verify.cc wire.cc)
 target_link_libraries(backstay_ckpt
   PUBLIC backstay_base

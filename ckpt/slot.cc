@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <unistd.h>
 #include <algorithm>
 #include <utility>
 
@@ -19,6 +20,15 @@ std::size_t slot_bytes(const Layout& layout) {
 
 Slot::Slot(const Layout& layout)
     : Slot(layout, create_shared_memory("backstay-slot", slot_bytes(layout))) {}
+
+Slot Slot::reusing(const Layout& layout, Fd memory) {
+  if (!memory) {
+    return Slot(layout);
+  }
+  checked(ftruncate(memory.get(), static_cast<off_t>(slot_bytes(layout))), "resize",
+          "a snapshot slot");
+  return {layout, std::move(memory)};
+}
 
 Slot::Slot(const Layout& layout, Fd memory)
     : memory_(std::move(memory)),

@@ -16,6 +16,8 @@ class Slot {
  public:
   // A new slot, all zeros.
   explicit Slot(const Layout& layout);
+  // A new slot in zeroed shared memory of any size, or in none.
+  static Slot reusing(const Layout& layout, Fd memory);
   // A slot that another process made for the same layout.
   Slot(const Layout& layout, Fd memory);
 

@@ -51,13 +51,14 @@ SlotTable& SlotSet::table() const {
   return *reinterpret_cast<SlotTable*>(table_.bytes().data());
 }
 
-void SlotSet::grow(int count) {
+void SlotSet::grow(int count, SlotReserve* reserve) {
   if (count > SlotTable::kMostSlots) {
     throw Error("a rank can't have {} slots", count);
   }
   const std::scoped_lock lock(mutex_);
   while (std::cmp_less(slots_.size(), count)) {
-    slots_.push_back(std::make_shared<Slot>(*layout_));
+    slots_.push_back(std::make_shared<Slot>(
+        Slot::reusing(*layout_, reserve != nullptr ? reserve->take() : Fd())));
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "ckpt/piece.h"
 #include "ckpt/slot.h"
+#include "ckpt/slot_reserve.h"
 #include "ckpt/slot_table.h"
 
 namespace backstay::ckpt {
@@ -22,7 +23,7 @@ class SlotSet {
   SlotTable& table() const;
 
   // Adds slots until there are `count`.
-  void grow(int count);
+  void grow(int count, SlotReserve* reserve = nullptr);
   int size() const;
   std::shared_ptr<const Slot> slot(int index) const;
   std::vector<MutableBytes> states() const;

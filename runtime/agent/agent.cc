@@ -147,6 +147,9 @@ class Agent {
       sabotage_.strike(command.inject(), ranks_, tiers_);
     }
     steward_.on_command(command, now_);
+    if (command.has_standby()) {
+      tiers_.stand_by(command.standby());
+    }
   }
 
   // Again on every turn, until a coordinator has heard it and dismissed this agent.

@@ -10,7 +10,7 @@ void NodeMemory::provide(const std::vector<Declaration>& ranks, std::int64_t pie
     own_.push_back(std::make_shared<ckpt::SlotSet>(rank.piece, pieces, rank.layout));
   }
   for (const auto& set : own_) {
-    set->grow(slots);
+    set->grow(slots, &reserve_);
   }
 }
 
@@ -34,7 +34,7 @@ std::shared_ptr<ckpt::SlotSet> NodeMemory::replica_for(const ckpt::PieceInfo& pi
     return found->second;
   }
   auto set = std::make_shared<ckpt::SlotSet>(piece.rank, piece.ranks, piece.layout);
-  set->grow(2);
+  set->grow(2, &reserve_);
   replicas_[piece.rank] = set;
   lock.unlock();
   ckpt::fault_in_slots({}, set->states());

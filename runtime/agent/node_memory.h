@@ -35,9 +35,11 @@ class NodeMemory {
   // Throws Error if no slot has the piece.
   std::unique_ptr<ckpt::PieceSource> open(ckpt::CheckpointId id, Rank rank) const;
   void clear();
+  ckpt::SlotReserve& reserve() { return reserve_; }
 
  private:
   mutable std::mutex mutex_;
+  ckpt::SlotReserve reserve_;
   SlotSets own_;
   std::map<Rank, std::shared_ptr<ckpt::SlotSet>> replicas_;
 };

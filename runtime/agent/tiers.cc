@@ -159,6 +159,11 @@ void Tiers::forget() {
   slots_faulted_in_ = 0;
 }
 
+void Tiers::stand_by(const proto::Standby& order) {
+  const bool fits = order.slots() * order.slot_bytes() <= options_.memory_budget;
+  memory_.reserve().fill(fits ? order.slots() : 0, order.slot_bytes());
+}
+
 void Tiers::wipe_disk() {
   if (local_) {
     local_->wipe();

@@ -39,6 +39,8 @@ class Tiers final : public TierControl {
   void cancel_all() override;
   void forget() override;
 
+  // Faults in a spare's slots, if they fit.
+  void stand_by(const proto::Standby& order);
   // See Pipeline.
   void extend_tenure(Instant until) { pipeline_.extend_tenure(until); }
 

@@ -289,6 +289,7 @@ void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   // Before the ranks run, so that no first step that is due can be missed.
   advance();
   send_resume();
+  brief_spares(outcome.plan);
   for (auto& [id, member] : roster_.members()) {
     member.donor = false;
   }

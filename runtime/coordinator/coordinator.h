@@ -91,6 +91,7 @@ class Coordinator {
   void admit(AgentId agent, const proto::Join& join);
   void take_over_from(const proto::Join& join);
   void fill_seats();
+  void brief_spares(const SlotPlan& plan);
   void drop_silent();
   void lose(AgentId agent, const std::string& reason, Seconds unseen,
             report::FaultKind kind = report::FaultKind::node_lost);
@@ -144,6 +145,7 @@ class Coordinator {
   Generation last_generation_;
   Step kept_;
   std::uint64_t state_bytes_ = 0;
+  proto::Standby standby_;
   // When the fault that is being recovered from struck.
   std::optional<Instant> fault_at_;
   std::string blamed_host_;

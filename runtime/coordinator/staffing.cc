@@ -73,11 +73,24 @@ void Coordinator::fill_seats() {
     if (roster_.settled() && !member.node && !member.donor &&
         !std::exchange(member.standing_by, true)) {
       Send send{{id}};
-      send.command.mutable_standby();
+      *send.command.mutable_standby() = standby_;
       actions_.emplace_back(std::move(send));
       actions_.emplace_back(report::SpareStarted{member.join.pid(), member.join.host()});
     }
   }
+}
+
+void Coordinator::brief_spares(const SlotPlan& plan) {
+  standby_.set_slots(std::int64_t{plan.slots + plan.replica_slots} * spec_.ranks_per_node);
+  standby_.set_slot_bytes(state_bytes_ / spec_.ranks_per_node);
+  Send send;
+  *send.command.mutable_standby() = standby_;
+  for (const auto& [id, member] : roster_.members()) {
+    if (!member.node && member.standing_by) {
+      send.to.push_back(id);
+    }
+  }
+  actions_.emplace_back(std::move(send));
 }
 
 void Coordinator::drop_silent() {
