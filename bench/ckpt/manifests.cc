@@ -107,7 +107,7 @@ Figures measure_manifest(const std::string& folder, std::int64_t ranks,
   for (Rank rank; rank.value < ranks; rank = rank + 1) {
     place(weights, rank.value, ranks, sharding == "3d", *layout);
     figures["slices"] += layout->slices.size();
-    figures["commit"] += seconds_of([&] { atlas.add({rank, layout, layout->bytes}); });
+    figures["commit"] += seconds_of([&] { atlas.add({rank, layout, layout->bytes, 1}); });
   }
   figures["commit"] += seconds_of([&] {
     write_manifest(store, {id, {id.generation}, ranks}, std::move(atlas));

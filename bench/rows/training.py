@@ -18,7 +18,8 @@ from bench.settings import Settings
 from bench.turns import take_turns
 
 THREADS = 2
-WARM_UP_STEPS = {TINY: 10, SMALL: 4}
+# On a virtual machine, the first touch of gigabytes of memory takes several steps.
+WARM_UP_STEPS = {TINY: 10, SMALL: 10}
 TIMED_STEPS = {TINY: 40, SMALL: 6}
 
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,6 +31,8 @@ struct AgentOptions {
   // The program that each rank runs, in a job of so many nodes.
   std::function<std::vector<std::string>(int nodes)> command;
 
+  // For the ranks, unless the user has set them.
+  std::map<std::string, std::string> environment;
   // These end in the job's name. The local one is empty when that tier is off, and the
   // persistent one may be a URL.
   std::filesystem::path job_dir;
@@ -55,7 +58,6 @@ struct AgentOptions {
   bool uses_gpus = false;
   // This node's shares of the machine.
   std::uint64_t memory_budget = 0;
-  int threads_per_rank = 1;
 
   // The persistent folder, as it would be named from anywhere.
   std::string store_location() const {

@@ -23,8 +23,10 @@ constexpr Seconds kSendPatience{1};
 
 std::vector<std::string> environment_for(const AgentOptions& options, const Fd& socket) {
   std::vector<std::string> settings{fmt::format("{}={}", rank::kSocketVariable, socket.get())};
-  if (std::getenv("OMP_NUM_THREADS") == nullptr) {
-    settings.push_back(fmt::format("OMP_NUM_THREADS={}", options.threads_per_rank));
+  for (const auto& [name, value] : options.environment) {
+    if (std::getenv(name.c_str()) == nullptr) {
+      settings.push_back(fmt::format("{}={}", name, value));
+    }
   }
   return settings;
 }

@@ -302,9 +302,10 @@ agent::AgentOptions resolve(const JobFlags& flags, const std::string& default_na
   resolve_network(flags, options);
 
   const int nodes_here = flags.simulated_nodes.value_or(1);
-  options.memory_budget = agent::available_memory() * kShareOfMemoryForSlots / nodes_here;
-  options.threads_per_rank =
-      std::max(1, agent::available_cores() / (nodes_here * spec.ranks_per_node));
+  options.memory_budget =
+      agent::available_memory() * kShareOfMemoryForSlots / (nodes_here + flags.spares);
+  options.environment["OMP_NUM_THREADS"] =
+      std::to_string(std::max(1, agent::available_cores() / (nodes_here * spec.ranks_per_node)));
   options.billing.checkpoint_dir = options.persistent_dir;
   options.billing.log_interval = flags.log_interval;
   return options;

@@ -19,6 +19,7 @@ using coordinator::Office;
 
 constexpr Seconds kPatience{60};
 constexpr Seconds kProbePatience{1};
+constexpr int kMostRefusals = 30;
 constexpr Seconds kPause{0.1};
 // In which a dead coordinator's agents elect the next.
 constexpr Seconds kFailover{2};
@@ -64,8 +65,14 @@ class RemoteJob {
 
  private:
   std::optional<proto::Exit> send(const proto::Request& request) {
+    const Instant began = now();
     const auto stream =
-        coordinator::CoordinatorStream::open(lease_.holder->address, office_.secret());
+        coordinator::CoordinatorStream::open(lease_.holder->address, office_.secret(false));
+    // One that is frozen takes longer, and one that is ending soon stops listening.
+    refusals_ = !stream && now() - began < kProbePatience ? refusals_ + 1 : 0;
+    if (refusals_ > kMostRefusals) {
+      throw InputError("the job in {} doesn't accept this secret. See BACKSTAY_SECRET", job_dir_);
+    }
     if (!stream) {
       return std::nullopt;
     }
@@ -90,6 +97,7 @@ class RemoteJob {
   std::unique_ptr<ckpt::Store> store_;
   Office office_;
   Office::Lease lease_;
+  int refusals_ = 0;
 };
 
 // The one on the job's line or, if the step is only in abandoned histories, in the latest of them.

@@ -45,6 +45,8 @@ agent::AgentOptions resolve_training_job(const JobFlags& flags, const train::Tra
     return std::vector{program,
                        train::to_json(train::resized(training, nodes * per_node, micro_batch))};
   };
+  // OpenMP's idle threads would spin for milliseconds, which is ruinous once cores are shared.
+  options.environment["GOMP_SPINCOUNT"] = "10000";
   options.uses_gpus = training.device == "cuda";
   options.billing.title =
       fmt::format("{}; {} on {}", train::describe(training), format_count(spec.ranks(), "rank"),

@@ -16,6 +16,7 @@ namespace backstay::coordinator {
 namespace {
 
 constexpr const char* kFolder = "office";
+constexpr const char* kSecretName = "secret.pem";
 constexpr const char* kSecretKey = "office/secret.pem";
 constexpr const char* kCommittedName = "committed";
 constexpr const char* kResigned = "resigned";
@@ -83,7 +84,7 @@ bool Office::Lease::vacant() const {
   return epoch == 0 || renewal == kResigned;
 }
 
-ckpt::Secret Office::secret() {
+ckpt::Secret Office::secret(bool may_make) {
   if (const char* pem = std::getenv("BACKSTAY_SECRET")) {
     try {
       return ckpt::Secret(pem);
@@ -92,7 +93,12 @@ ckpt::Secret Office::secret() {
                        error.what());
     }
   }
-  store_.create_exclusively(kSecretKey, bytes_of(ckpt::Secret::generate()));
+  if (may_make) {
+    store_.create_exclusively(kSecretKey, bytes_of(ckpt::Secret::generate()));
+  } else if (!store_.contains(kFolder, kSecretName)) {
+    throw InputError("{} has no secret, so give the job's in BACKSTAY_SECRET",
+                     store_.describe(kFolder));
+  }
   // Another node may be writing it at this moment.
   for (const Instant deadline = now() + kLeaseLapse;;) {
     try {

@@ -52,7 +52,7 @@ class Office {
   explicit Office(ckpt::Store& store) : store_(store) {}
 
   // From BACKSTAY_SECRET if that is set. Otherwise it is made on the job's first start.
-  ckpt::Secret secret();
+  ckpt::Secret secret(bool may_make = true);
 
   Lease look();
   // Creates the epoch after `seen`. Nothing if another agent was first.
