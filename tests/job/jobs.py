@@ -79,10 +79,13 @@ class Job:
     def start(self, *flags, steps=STEPS, under=()):
         """`under` is a command, such as `nsenter`, that becomes the job's."""
         common = ["--job-name=job", "--persistent-ckpt-dir=persistent", f"--max-steps={steps}"]
+        return self.launch([*under, BACKSTAY, "train", *MODEL, *common, *map(str, flags)])
+
+    def launch(self, command):
         output = self.folder / f"output-{len(self.commands)}"
         with output.open("w") as file:
             process = subprocess.Popen(
-                [*under, BACKSTAY, "train", *MODEL, *common, *map(str, flags)],
+                command,
                 cwd=self.folder,
                 stdout=file,
                 stderr=subprocess.STDOUT,
@@ -107,6 +110,16 @@ class Job:
         for command in commands:
             self.finish(command, status=75)
         return self.events("stopped")[-1]["step"]
+
+    def command(self, name, *arguments, status=0):
+        """Runs a command on the job's own folder, and returns what it printed."""
+        result = backstay(name, self.folder / "runs" / "job", *arguments)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout + result.stderr
+
+    def losses(self):
+        """Of each step, the last that was computed."""
+        return {e["step"]: e["loss"] for e in self.events("step")}
 
     def events(self, name, **fields):
         path = self.folder / "runs" / "job" / "events.jsonl"

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <atomic>
+#include <cmath>
 #include <cstdlib>
 #include <thread>
 
@@ -61,6 +62,33 @@ TEST(AbortTest, WhatAnAbortedStepLeftBehindChangesNoLaterGradient) {
   aborted.abort();
   EXPECT_THROW(gradients_with(aborted), kernels::Disconnected);
   EXPECT_TRUE(gradients_with(alone) == wanted);
+}
+
+TEST(BadNumbersTest, AStateThatIsNotFiniteIsNeverPublished) {
+  const TrainOptions options = options_with("--hidden-size 20 --ffn-hidden-size 7", 1);
+  for (const char* name : {"cpu", "lagging1"}) {
+    const auto device = kernels::open_test_device(name);
+    const ckpt::Layout layout =
+        Shard(ParameterMap(options.architecture), Rank(0), options).layout();
+    const Mapping slot = Mapping::anonymous(layout.bytes);
+    std::vector<std::uint32_t> checksums(layout.chunks());
+    int published = 0;
+    Trainer trainer(options, *device);
+    trainer.place(Rank(0), [&](const rank::Draft&, Seconds) { ++published; });
+    Peers alone(options, *device, {});
+    const auto train = [&](Step step) {
+      trainer.compute(step, alone, [](rank::Activity) {});
+      trainer.update({step, slot.bytes(), checksums});
+      trainer.flush();
+    };
+    trainer.resume({}, {slot.bytes()});
+    train(Step(1));
+    // A second moment, which no loss or gradient shows.
+    reinterpret_cast<float*>(&slot.bytes()[layout.slices.back().offset])[0] = HUGE_VALF;
+    trainer.resume(slot.bytes(), {slot.bytes()});
+    EXPECT_THROW(train(Step(2)), BadNumbers) << name;
+    EXPECT_EQ(published, 1) << name;
+  }
 }
 
 class DeviceTest : public testing::TestWithParam<std::tuple<std::string, std::string>> {};
