@@ -204,10 +204,14 @@ void Coordinator::advance_relayout() {
       resize_at_ = timeline_.now + kGrowthRetry;
       end_generation();
     }
-  } else if (const auto closed = disks_.closed(); closed && closed->step < spec_.last_step) {
-    end_relayout();
-  } else if (!timeline_.training && timeline_.now >= relayout_retry_at_) {
+    return;
+  }
+  if (!timeline_.training && timeline_.now >= relayout_retry_at_) {
     salvage();
+  }
+  // A step that is stored already closes at once.
+  if (const auto closed = disks_.closed(); closed && closed->step < spec_.last_step) {
+    end_relayout();
   }
 }
 
