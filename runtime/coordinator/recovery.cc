@@ -24,12 +24,21 @@ void Recovery::next_attempt() {
   for (auto& [id, member] : roster_.members()) {
     member.ready.reset();
     if (member.node || member.donor) {
-      invite(member);
+      ask(member);
     }
   }
 }
 
 void Recovery::invite(const Member& member) {
+  // What it has answered as a donor, or is about to, must not pass for a node's answer.
+  if (member.ready || awaited_.contains(member.id)) {
+    next_attempt();
+  } else {
+    ask(member);
+  }
+}
+
+void Recovery::ask(const Member& member) {
   Send send{{member.id}};
   send.command.mutable_prepare()->set_attempt(attempt_);
   send.command.mutable_prepare()->set_node(member.node.value_or(Node()).value);

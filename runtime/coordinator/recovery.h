@@ -52,6 +52,7 @@ class Recovery {
 
  private:
   void next_attempt();
+  void ask(const Member& member);
   Inventory take_inventory() const;
   ckpt::Lineage line_of(const Inventory& inventory) const;
   Placement place(int replicas) const;
