@@ -66,6 +66,8 @@ class Coordinator {
     // The operator who asked.
     std::optional<AgentId> asker;
     std::optional<Instant> retry_at;
+    // The step whose loss caused it, if one did.
+    Step spike;
   };
 
   // coordinator.cc: inputs, generations and the job's end.
@@ -111,6 +113,7 @@ class Coordinator {
   void on_whereabouts(const proto::Whereabouts& answer);
   void watch_stragglers();
   void watch_loss(double loss);
+  std::optional<ckpt::CheckpointId> checkpoint_before_spike(Step step) const;
   void condemn(Rank rank, proto::Fault fault);
 
   // interventions.cc: operators' requests, injected faults and rollbacks.
@@ -118,6 +121,7 @@ class Coordinator {
   void inject(std::vector<Injector::Shot> shots, std::optional<Generation> paused);
   void strike(const Injector::Shot& shot);
   void skip_batches(std::optional<ckpt::CheckpointId> parent, Step bad);
+  void skip_spike(Step step);
   void roll_back(RecordRollback order, std::optional<AgentId> asker);
 
   JobSpec spec_;

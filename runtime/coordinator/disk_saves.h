@@ -30,6 +30,7 @@ class DiskSaves {
   void on_copied(Node node, const proto::Copied& copied);
   void on_manifest(ManifestResult result);
   void on_discarded() { discarding_ = false; }
+  void note_pruned(ckpt::CheckpointId id) { lacking_.insert(id); }
 
   // Ends periodic saves with one to the persistent tier: of `id`, or of the first step that can be
   // held.

@@ -132,15 +132,19 @@ void Coordinator::watch_loss(double loss) {
   const Step step = timeline_.newest;
   const std::string reason =
       fmt::format("had a loss of {:.4g} at step {}, where {:.4g} was usual", loss, step, *usual);
-  // The cause may be the step's own batch, or the update before it.
-  if (const auto parent = disks_.newest_stored(step + -2)) {
+  if (checkpoint_before_spike(step)) {
     on_fault({FaultKind::loss_spike, reason}, {});
-    skip_batches(parent, step);
+    skip_spike(step);
   } else {
     spikes_ = {};
     actions_.emplace_back(
         report::Warning{"the job " + reason + ", but has no persistent checkpoint to go back to"});
   }
+}
+
+// The cause may be the step's own batch, or the update before it.
+std::optional<ckpt::CheckpointId> Coordinator::checkpoint_before_spike(Step step) const {
+  return disks_.newest_stored(step + -2);
 }
 
 void Coordinator::condemn(Rank rank, proto::Fault fault) {

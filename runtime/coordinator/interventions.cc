@@ -88,6 +88,22 @@ void Coordinator::skip_batches(std::optional<ckpt::CheckpointId> parent, Step ba
   roll_back({history_.plan_skip(last_generation_, timeline_.lineage, parent, bad)}, std::nullopt);
 }
 
+// A commit that is under way may prune its target. The store then refuses, and this is called
+// again.
+void Coordinator::skip_spike(Step step) {
+  const auto parent = checkpoint_before_spike(step);
+  if (!parent) {
+    spikes_ = {};
+    actions_.emplace_back(report::Warning{fmt::format(
+        "the checkpoints from before the spike at step {} have just been pruned", step)});
+    return;
+  }
+  last_generation_ = last_generation_ + 1;
+  roll_back({history_.plan_skip(last_generation_, timeline_.lineage, parent, step), parent},
+            std::nullopt);
+  reversal_->spike = step;
+}
+
 // The generation has ended. Saves that are still under way must not prune what it goes back to.
 void Coordinator::roll_back(RecordRollback order, std::optional<AgentId> asker) {
   timeline_.proven = Step(std::numeric_limits<std::int64_t>::max());
@@ -104,8 +120,12 @@ Actions Coordinator::on_recorded(const RollbackResult& result, Instant now) {
       return;
     }
     const Reversal reversal = *std::exchange(reversal_, std::nullopt);
-    if (result.refused) {
+    if (result.refused && reversal.asker) {
       return answer(*reversal.asker, ExitStatus::bad_input, result.error);
+    }
+    if (result.refused) {
+      disks_.note_pruned(*reversal.order.target);
+      return skip_spike(reversal.spike);
     }
     const report::RolledBack event = summary_of(reversal.order.rollback);
     actions_.emplace_back(event);
