@@ -192,10 +192,8 @@ void Coordinator::dispatch_from_node(Member& member, const proto::Report& report
     }
   } else if (report.has_held() && timeline_.training) {
     on_held(node, report.held());
-  } else if (report.has_copied() && report.copied().tier() == proto::REPLICA) {
-    replicas_.on_copied(node, report.copied());
   } else if (report.has_copied()) {
-    disks_.on_copied(node, report.copied());
+    on_copied(node, report.copied());
   } else if (report.has_finished() && current(report.finished()) && timeline_.training) {
     if (const auto all = tally_.add(report.finished())) {
       disks_.close(timeline_.checkpoint_at(Step(all->step())));
@@ -250,6 +248,14 @@ void Coordinator::on_held(Node node, const proto::Held& held) {
     disks_.on_held(node, held);
   } else {
     (held.lane() == proto::MEMORY_LANE ? memory_ : replicas_).on_held(node, held);
+  }
+}
+
+void Coordinator::on_copied(Node node, const proto::Copied& copied) {
+  const auto whole = copied.tier() == proto::REPLICA ? replicas_.on_copied(node, copied)
+                                                     : disks_.on_copied(node, copied);
+  if (whole && !timeline_.training) {
+    recovery_.on_saved(*whole);
   }
 }
 

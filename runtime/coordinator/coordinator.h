@@ -78,6 +78,7 @@ class Coordinator {
   void dispatch_from_node(Member& member, const proto::Report& report);
   void on_progress(Node node, const proto::Progress& progress);
   void on_held(Node node, const proto::Held& held);
+  void on_copied(Node node, const proto::Copied& copied);
   void open_generation(const Recovery::Outcome& outcome);
   void send_resume();
   void end_generation();

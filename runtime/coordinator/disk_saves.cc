@@ -128,24 +128,25 @@ void DiskSaves::start_upload(CheckpointId id, Tier from) {
   upload_.start(timeline_.head_for(id), timeline_.placement.uploads(from));
 }
 
-void DiskSaves::on_copied(Node node, const proto::Copied& copied) {
+std::optional<CheckpointId> DiskSaves::on_copied(Node node, const proto::Copied& copied) {
   const bool is_local = copied.tier() == proto::LOCAL;
   CopyRound& copy = is_local ? local_ : upload_;
   if (!copy.answer(node, copied) || (copied.error().empty() && !copy.all_copied())) {
-    return;
+    return std::nullopt;
   }
+  const CheckpointId id = copy.head().checkpoint;
   const std::string error =
       copied.error().empty() ? "" : fmt::format("node {}: {}", node, copied.error());
   if (is_local) {
     end_local(error);
   } else if (error.empty()) {
-    const CheckpointId id = upload_.head().checkpoint;
     const bool prune = may_prune(id);
     actions_.emplace_back(WriteManifest{upload_.round(), upload_.head(), upload_.pieces(), prune});
   } else {
     fail_upload(error);
   }
   release_if_unused();
+  return error.empty() ? std::optional(id) : std::nullopt;
 }
 
 void DiskSaves::end_local(const std::string& error) {

@@ -27,7 +27,8 @@ class DiskSaves {
   void advance();
 
   void on_held(Node node, const proto::Held& held);
-  void on_copied(Node node, const proto::Copied& copied);
+  // Returns the checkpoint, if this has made it whole.
+  std::optional<ckpt::CheckpointId> on_copied(Node node, const proto::Copied& copied);
   void on_manifest(ManifestResult result);
   void on_discarded() { discarding_ = false; }
   void note_pruned(ckpt::CheckpointId id) { lacking_.insert(id); }

@@ -62,9 +62,9 @@ void MemorySaves::on_held(Node node, const proto::Held& held) {
   }
 }
 
-void MemorySaves::on_copied(Node node, const proto::Copied& copied) {
+std::optional<ckpt::CheckpointId> MemorySaves::on_copied(Node node, const proto::Copied& copied) {
   if (!copy_.answer(node, copied)) {
-    return;
+    return std::nullopt;
   }
   const ckpt::CheckpointId id = copy_.head().checkpoint;
   if (!copied.error().empty()) {
@@ -76,7 +76,9 @@ void MemorySaves::on_copied(Node node, const proto::Copied& copied) {
   } else if (copy_.all_copied()) {
     copy_.end();
     commit(id, copy_.cost());
+    return id;
   }
+  return std::nullopt;
 }
 
 bool MemorySaves::enabled() const {

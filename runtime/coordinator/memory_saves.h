@@ -22,7 +22,8 @@ class MemorySaves {
   void advance(std::optional<Seconds> time_between_faults);
 
   void on_held(Node node, const proto::Held& held);
-  void on_copied(Node node, const proto::Copied& copied);
+  // Returns the checkpoint, if this has made it whole.
+  std::optional<ckpt::CheckpointId> on_copied(Node node, const proto::Copied& copied);
 
  private:
   bool enabled() const;

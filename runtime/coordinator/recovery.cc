@@ -54,6 +54,14 @@ void Recovery::on_ready(Member& member, const proto::Ready& ready) {
   }
 }
 
+// Its commit may prune what is being loaded, and must not be left behind by the next generation.
+void Recovery::on_saved(CheckpointId id) {
+  const bool is_listed = timeline_.spec.interval(ckpt::Tier::memory).on();
+  if (outcome_ ? id > outcome_->checkpoint : !is_listed) {
+    next_attempt();
+  }
+}
+
 bool Recovery::advance() {
   const JobSpec& spec = timeline_.spec;
   if (outcome_ || !all_are_ready() || !roster_.settled() || roster_.vacancies() > 0) {

@@ -40,6 +40,8 @@ class Recovery {
   // Brings a newly seated agent into the present attempt.
   void invite(const Member& member);
   void on_ready(Member& member, const proto::Ready& ready);
+  // A copy that outlived its generation has become whole.
+  void on_saved(ckpt::CheckpointId id);
 
   // Asks for the restore once every node is ready. Returns false if the checkpoint is of another
   // layout, and so must first be salvaged. Throws Error or InputError if the job must not go on.
