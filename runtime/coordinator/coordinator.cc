@@ -298,6 +298,7 @@ void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   brief_spares(outcome.plan);
   for (auto& [id, member] : roster_.members()) {
     member.donor = false;
+    member.generation = member.node ? last_generation_ : Generation();
   }
   fill_seats();
 }

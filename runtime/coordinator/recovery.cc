@@ -30,8 +30,9 @@ void Recovery::next_attempt() {
 }
 
 void Recovery::invite(const Member& member) {
-  // What it has answered as a donor, or is about to, must not pass for a node's answer.
-  if (member.ready || awaited_.contains(member.id)) {
+  // What it has answered as a donor, or is about to, must not pass for a node's answer. And
+  // a donor that comes late may have a newer checkpoint than the one that is being loaded.
+  if (member.ready || awaited_.contains(member.id) || outcome_) {
     next_attempt();
   } else {
     ask(member);

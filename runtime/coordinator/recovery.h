@@ -37,7 +37,7 @@ class Recovery {
   void go_back_before(std::optional<Step> step) { before_ = step; }
   // The number of nodes has changed.
   void replan() { plan_.reset(); }
-  // Brings a newly seated agent into the present attempt.
+  // Brings a newly seated agent, or a new donor, into the present attempt.
   void invite(const Member& member);
   void on_ready(Member& member, const proto::Ready& ready);
   // A copy that outlived its generation has become whole.

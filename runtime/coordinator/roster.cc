@@ -5,12 +5,17 @@
 
 namespace backstay::coordinator {
 
-void Roster::add(AgentId id, proto::Join join, Instant now) {
+Member& Roster::add(AgentId id, proto::Join join, Instant now) {
   Member& member = members_.emplace(id, Member{id, std::move(join), now}).first->second;
   if (member.join.has_seconds_left()) {
     member.deadline = now + Seconds(member.join.seconds_left());
   }
+  if (member.join.has_node() && member.join.node() >= 0) {
+    member.claim = Node(member.join.node());
+  }
+  member.generation = Generation(member.join.lineage().generation());
   last_arrival_ = now;
+  return member;
 }
 
 std::optional<Node> Roster::remove(AgentId id) {
@@ -26,6 +31,14 @@ std::optional<Node> Roster::remove(AgentId id) {
 Member* Roster::find(AgentId id) {
   const auto found = members_.find(id);
   return found == members_.end() ? nullptr : &found->second;
+}
+
+std::optional<AgentId> Roster::earlier_self(const Member& member) const {
+  const Member* holder =
+      member.claim && member.claim->value < std::ssize(seats_) ? at(*member.claim) : nullptr;
+  const bool is_same = holder != nullptr && holder->join.address() == member.join.address() &&
+                       holder->join.pid() == member.join.pid();
+  return is_same ? std::optional(holder->id) : std::nullopt;
 }
 
 const Member* Roster::at(Node node) const {
@@ -53,19 +66,13 @@ bool Roster::has_veteran() const {
 std::vector<Member*> Roster::seat(Instant now) {
   std::vector<Member*> seated;
   const std::set<std::string> excluded = excluded_hosts(now);
+  std::erase_if(reserved_, [&](const auto& entry) { return entry.second <= now; });
   seat_claimants(true, excluded, seated);
   seat_claimants(false, excluded, seated);
   settled_ = settled_ || (members_.size() >= seats_.size() && !expects_more(now));
-  auto vacant = std::ranges::find(seats_, nullptr);
-  for (auto& [id, member] : members_) {
-    if (settled_ && !member.node && vacant != seats_.end() &&
-        !excluded.contains(member.join.host())) {
-      member.donor = false;
-      member.node = Node(vacant - seats_.begin());
-      *vacant = &member;
-      seated.push_back(&member);
-      vacant = std::find(vacant, seats_.end(), nullptr);
-    }
+  if (settled_) {
+    seat_others(false, excluded, seated);
+    seat_others(true, excluded, seated);
   }
   return seated;
 }
@@ -73,15 +80,48 @@ std::vector<Member*> Roster::seat(Instant now) {
 void Roster::seat_claimants(bool veterans, const std::set<std::string>& excluded,
                             std::vector<Member*>& seated) {
   for (auto& [id, member] : members_) {
-    const auto claim = static_cast<std::size_t>(member.join.node());
-    if (!member.node && !member.standing_by && !member.donor && member.veteran() == veterans &&
-        member.join.has_node() && claim < seats_.size() && seats_[claim] == nullptr &&
+    if (!member.node && !member.standing_by && member.has_pieces() == veterans && member.claim &&
+        member.claim->value < std::ssize(seats_) && at(*member.claim) == nullptr &&
+        (veterans || !reserved_.contains(*member.claim)) &&
         !excluded.contains(member.join.host())) {
-      member.node = Node(member.join.node());
-      seats_[claim] = &member;
-      seated.push_back(&member);
+      place(member, *member.claim, seated);
     }
   }
+}
+
+void Roster::seat_others(bool with_pieces, const std::set<std::string>& excluded,
+                         std::vector<Member*>& seated) {
+  Node node;
+  for (auto& [id, member] : members_) {
+    while (node.value < std::ssize(seats_) && (at(node) != nullptr || reserved_.contains(node))) {
+      node = node + 1;
+    }
+    if (node.value == std::ssize(seats_)) {
+      return;
+    }
+    if (member.node || member.has_pieces() != with_pieces ||
+        excluded.contains(member.join.host())) {
+      continue;
+    }
+    const bool may_return = with_pieces && member.claim && member.claim->value < std::ssize(seats_);
+    Member* const holder = may_return ? seats_[member.claim->value] : nullptr;
+    if (holder != nullptr && holder->generation < member.generation) {
+      std::erase(seated, holder);
+      place(*holder, node, seated);
+      place(member, *member.claim, seated);
+    } else {
+      place(member, node, seated);
+    }
+  }
+}
+
+void Roster::place(Member& member, Node node, std::vector<Member*>& seated) {
+  member.donor = false;
+  member.generation = member.claim == node ? member.generation : Generation();
+  member.node = member.claim = node;
+  seats_[node.value] = &member;
+  reserved_.erase(node);
+  seated.push_back(&member);
 }
 
 void Roster::unseat(Member& member) {
@@ -92,12 +132,13 @@ void Roster::unseat(Member& member) {
 
 void Roster::resize() {
   for (auto& [id, member] : members_) {
-    member.donor = false;
+    member.generation = member.node ? Generation() : member.generation;
     if (member.node >= Node(spec_.nodes)) {
       unseat(member);
     }
   }
   seats_.resize(spec_.nodes);
+  reserved_.clear();
 }
 
 std::vector<Node> Roster::strike(const std::string& host, Instant now) {
@@ -145,6 +186,9 @@ int Roster::available(Instant now) const {
 }
 
 bool Roster::expects_more(Instant now) const {
+  if (std::ranges::any_of(reserved_, [&](const auto& entry) { return entry.second > now; })) {
+    return true;
+  }
   if (settled_ || now - last_arrival_ >= grace_) {
     return false;
   }

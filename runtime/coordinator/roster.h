@@ -20,16 +20,21 @@ struct Member {
   std::optional<Node> node;
   // It has been told to stand by.
   bool standing_by = false;
-  // It has given up its node, but keeps that node's pieces until the next generation.
+  // It has lost its node, but keeps that node's pieces until the next generation.
   bool donor = false;
+  // The node that it was, or asks to be.
+  std::optional<Node> claim;
+  // The latest in which it was that node; 0 once it has given up its slots.
+  Generation generation;
   // How long it had heard nothing, by its last heartbeat.
   Seconds unheard{};
   std::optional<Instant> deadline;
   // Its answer to the present attempt.
   std::optional<proto::Ready> ready;
 
-  // It has trained, and still has its memory.
+  // It had trained when it joined, and still had its memory.
   bool veteran() const { return join.has_lineage(); }
+  bool has_pieces() const { return generation != Generation(); }
 };
 
 // The agents that have joined, and which node each one is. Pure.
@@ -38,13 +43,18 @@ class Roster {
   // `grace` is how long after the last arrival others may still be on their way.
   Roster(const JobSpec& spec, Seconds grace) : spec_(spec), seats_(spec.nodes), grace_(grace) {}
 
-  void add(AgentId id, proto::Join join, Instant now);
+  Member& add(AgentId id, proto::Join join, Instant now);
   // Returns the node that it was.
   std::optional<Node> remove(AgentId id);
   // Nobody will come back as this node. Returns false if that was known.
   bool note_lost(Node node) { return lost_.insert(node).second; }
 
+  // Until then, only the veteran that was this node may be it.
+  void reserve(Node node, Instant until) { reserved_[node] = until; }
+
   Member* find(AgentId id);
+  // The member at the node that it claims, if that is the same process by an earlier stream.
+  std::optional<AgentId> earlier_self(const Member& member) const;
   const Member* at(Node node) const;
   std::map<AgentId, Member>& members() { return members_; }
   const std::map<AgentId, Member>& members() const { return members_; }
@@ -53,10 +63,11 @@ class Roster {
   bool has_veteran() const;
 
   // Fills vacant nodes, and returns the members that it seated. A node goes to the veteran that it
-  // was, else to an agent that asks for it, else, once the roster is settled, to any.
+  // was, else to an agent that asks for it, else, once the roster is settled, to any. A newcomer
+  // moves to a vacant node rather than make a veteran give up its pieces.
   std::vector<Member*> seat(Instant now);
 
-  // Takes the spec's new number of nodes. Members beyond it, and donors, become spares.
+  // Takes the spec's new number of nodes. Members beyond it become spares.
   void resize();
   void settle() { settled_ = true; }
 
@@ -73,6 +84,9 @@ class Roster {
  private:
   void seat_claimants(bool veterans, const std::set<std::string>& excluded,
                       std::vector<Member*>& seated);
+  void seat_others(bool with_pieces, const std::set<std::string>& excluded,
+                   std::vector<Member*>& seated);
+  void place(Member& member, Node node, std::vector<Member*>& seated);
   void unseat(Member& member);
   // Hosts that keep failing, provided that the job can run without them.
   std::set<std::string> excluded_hosts(Instant now) const;
@@ -83,6 +97,7 @@ class Roster {
   Seconds grace_;
   Instant last_arrival_;
   std::set<Node> lost_;
+  std::map<Node, Instant> reserved_;
   bool settled_ = false;
   // The times of each host's latest faults.
   std::map<std::string, std::deque<Instant>> strikes_;

@@ -14,6 +14,8 @@ using report::FaultKind;
 constexpr Seconds kQuietWait{2};
 // An agent that hangs up after hearing nothing for this long may only have given up on us.
 constexpr Seconds kDoubtfulSilence = kSilenceLimit / 2;
+// Such an agent has its memory still, and is likely on its way back.
+constexpr Seconds kTimeToRejoin{2};
 constexpr Seconds kRelayoutRetry{5};
 constexpr Seconds kGrowthRetry{60};
 
@@ -34,7 +36,10 @@ void Coordinator::admit(AgentId agent, const proto::Join& join) {
   if (const std::string reason = refusal(spec_, join); !reason.empty()) {
     return answer(agent, ExitStatus::bad_input, reason);
   }
-  roster_.add(agent, join, timeline_.now);
+  if (const auto earlier = roster_.earlier_self(roster_.add(agent, join, timeline_.now))) {
+    actions_.emplace_back(Disconnect{*earlier});
+    lose(*earlier, "broke its connection", {});
+  }
   last_generation_ = std::max(last_generation_, Generation(join.lineage().generation()));
   if (timeline_.lineage.generation == Generation()) {
     take_over_from(join);
@@ -66,12 +71,19 @@ void Coordinator::fill_seats() {
       actions_.emplace_back(
           report::NodeStarted{*member->node, member->join.pid(), member->join.host()});
     }
+    vacate(*member->node);
     watchdog_.excuse(timeline_.now);
     recovery_.invite(*member);
   }
   for (auto& [id, member] : roster_.members()) {
-    if (roster_.settled() && !member.node && !member.donor &&
-        !std::exchange(member.standing_by, true)) {
+    if (member.node || member.donor) {
+      continue;
+    }
+    if (member.has_pieces() && !timeline_.training) {
+      member.donor = true;
+      recovery_.invite(member);
+    } else if (roster_.settled() && !std::exchange(member.standing_by, true)) {
+      member.generation = {};
       Send send{{id}};
       *send.command.mutable_standby() = standby_;
       actions_.emplace_back(std::move(send));
@@ -112,12 +124,16 @@ void Coordinator::lose(AgentId agent, const std::string& reason, Seconds unseen,
     return;
   }
   const bool may_live = timeline_.now - member->last_heard + member->unheard > kDoubtfulSilence;
+  const bool gave_up = member->unheard > kDoubtfulSilence && unseen == Seconds();
   const bool was_donor = member->donor;
   const std::string host = member->join.host();
   const auto node = roster_.remove(agent);
   if (may_live) {
     actions_.emplace_back(ConfirmOffice{++office_ticket_});
     ++cut_off_;
+  }
+  if (node && gave_up) {
+    roster_.reserve(*node, timeline_.now + kTimeToRejoin);
   }
   if (node) {
     vacate(*node);
