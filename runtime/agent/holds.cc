@@ -25,6 +25,13 @@ void Holds::commit(proto::Lane lane) {
   release(lane);
 }
 
+void Holds::orphan() {
+  for (Lane& lane : lanes_) {
+    lane.unanswered_round.reset();
+  }
+  release(proto::DISK_LANE);
+}
+
 bool Holds::holds(proto::Lane lane, ckpt::CheckpointId id) const {
   return std::ranges::count(lanes_.at(lane).entries, std::optional(id)) > 0;
 }

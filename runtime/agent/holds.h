@@ -28,6 +28,9 @@ class Holds {
   void release(proto::Lane lane);
   // The lane's held step replaces its committed one.
   void commit(proto::Lane lane);
+  // The coordinator is gone, and gets no more answers. It may have committed a step in memory
+  // without this node's hearing of it, so those stay held until its successor says.
+  void orphan();
   // Forgets every hold, along with the slots that they were in.
   void clear() { lanes_ = {}; }
   bool holds(proto::Lane lane, ckpt::CheckpointId id) const;

@@ -53,7 +53,11 @@ void Steward::on_link(proto::Join join, Instant now) {
 void Steward::on_link_lost(Instant now) {
   linked_ = false;
   unanswered_attempt_.reset();
-  tiers_.cancel_all();
+  tiers_.cancel_restore();
+  for (const proto::Tier tier : {proto::REPLICA, proto::LOCAL, proto::PERSISTENT}) {
+    tiers_.cancel(tier);
+  }
+  tiers_.holds().orphan();
   if (std::exchange(resumed_by_link_, false)) {
     lost_coordinator_ = !coordinator_node_;
     lost_node_ = coordinator_node_ != claim_ ? coordinator_node_ : std::nullopt;

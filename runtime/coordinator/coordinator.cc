@@ -285,8 +285,8 @@ void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   injector_.resume(spec_.nodes, timeline_.now);
   stragglers_.resize(spec_.ranks());
   watchdog_.begin(Watchdog::Stage::first_step, step, timeline_.now);
-  memory_.resume();
-  replicas_.resume();
+  memory_.resume(std::nullopt);
+  replicas_.resume(outcome.replicated);
   disks_.resume();
   if (stopping_) {
     disks_.close(std::nullopt);

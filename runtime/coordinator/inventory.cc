@@ -55,6 +55,29 @@ std::optional<CheckpointId> Inventory::newest(const ckpt::Lineage& line,
   return std::nullopt;
 }
 
+std::optional<CheckpointId> Inventory::best_replicated(const ckpt::Lineage& line,
+                                                       int enough) const {
+  std::optional<CheckpointId> best;
+  int most = 2;
+  for (const auto& [id, checkpoint] : checkpoints_) {
+    int fewest = std::ssize(checkpoint.copies) == checkpoint.ranks ? enough : 0;
+    for (auto piece = checkpoint.copies.begin(); piece != checkpoint.copies.end() && fewest >= most;
+         ++piece) {
+      std::set<std::string_view> nodes;
+      for (const Copy& copy : piece->second) {
+        if (copy.tier <= Tier::replica && std::ssize(nodes) < fewest) {
+          nodes.insert(copy.address);
+        }
+      }
+      fewest = static_cast<int>(nodes.size());
+    }
+    if (fewest >= most && line.contains(id)) {
+      std::tie(best, most) = std::pair(id, fewest);
+    }
+  }
+  return best;
+}
+
 proto::Fetch Inventory::fetch(CheckpointId id, Rank rank, const std::string& address) const {
   const Checkpoint& checkpoint = checkpoints_.at(id);
   const auto found = checkpoint.copies.find(rank);

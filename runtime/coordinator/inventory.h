@@ -31,6 +31,10 @@ class Inventory {
                                            const std::set<ckpt::CheckpointId>& unusable,
                                            std::optional<Step> on_disk_before = {}) const;
 
+  // Of the checkpoints on `line` that are in memory with every piece on two nodes or more, the one
+  // that has the most copies, up to `enough`, and then the newest.
+  std::optional<ckpt::CheckpointId> best_replicated(const ckpt::Lineage& line, int enough) const;
+
   std::int64_t ranks_of(ckpt::CheckpointId id) const { return checkpoints_.at(id).ranks; }
   bool is_persistent(ckpt::CheckpointId id) const { return checkpoints_.at(id).persistent; }
 

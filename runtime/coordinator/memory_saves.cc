@@ -17,7 +17,7 @@ MemorySaves::MemorySaves(Tier tier, const Timeline& timeline, Actions& actions)
             actions),
       copy_(tier, timeline.roster, actions) {}
 
-void MemorySaves::resume() {
+void MemorySaves::resume(std::optional<ckpt::CheckpointId> whole) {
   if (!enabled()) {
     return;
   }
@@ -26,9 +26,16 @@ void MemorySaves::resume() {
     return;
   }
   copy_.cancel();
-  hold_.release();
-  if (timeline_.start && !(committed_ && timeline_.lineage.contains(*committed_))) {
+  const bool has_step = committed_ && timeline_.lineage.contains(*committed_);
+  // The last commit may have reached only some nodes, and the others have it in their next hold.
+  if (!has_step && whole) {
+    hold_.propose(*whole);
+    send_commit(*whole);
+  }
+  if (timeline_.start && !has_step) {
     hold_.propose(*timeline_.start);
+  } else {
+    hold_.release();
   }
 }
 
@@ -86,11 +93,15 @@ bool MemorySaves::enabled() const {
                                : timeline_.replicas > 0;
 }
 
-void MemorySaves::commit(ckpt::CheckpointId id, Seconds cost) {
+void MemorySaves::send_commit(ckpt::CheckpointId id) {
   Send send{timeline_.roster.seated()};
   send.command.mutable_commit()->set_tier(static_cast<proto::Tier>(tier_));
   *send.command.mutable_commit()->mutable_checkpoint() = ckpt::to_proto(id);
   actions_.emplace_back(std::move(send));
+}
+
+void MemorySaves::commit(ckpt::CheckpointId id, Seconds cost) {
+  send_commit(id);
   actions_.emplace_back(report::Committed{id.step, tier_, cadence_.committed(id.step, cost)});
   hold_.hand_over();
   committed_ = id;

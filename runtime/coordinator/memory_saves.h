@@ -15,8 +15,8 @@ class MemorySaves {
   MemorySaves(ckpt::Tier tier, const Timeline& timeline, Actions& actions);
 
   // Call before ranks resume. If the tier has nothing that it can count on, it saves the restored
-  // step at once.
-  void resume();
+  // step at once, and meanwhile keeps `whole`.
+  void resume(std::optional<ckpt::CheckpointId> whole);
   void node_lost();
   // Starts a save if one is due.
   void advance(std::optional<Seconds> time_between_faults);
@@ -27,6 +27,7 @@ class MemorySaves {
 
  private:
   bool enabled() const;
+  void send_commit(ckpt::CheckpointId id);
   void commit(ckpt::CheckpointId id, Seconds cost);
 
   ckpt::Tier tier_;

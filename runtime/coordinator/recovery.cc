@@ -84,6 +84,10 @@ bool Recovery::advance() {
     check_start_from_nothing();
   }
   outcome_ = Outcome{line_of(inventory), id, {}, plan, std::move(placement)};
+  if (id) {
+    const ckpt::Lineage kept = outcome_->lineage.branch(Generation(), id);
+    outcome_->replicated = inventory.best_replicated(kept, plan.replicas + 1);
+  }
   loaded_ = 0;
   all_whole_ = true;
   for (int node = 0; node < spec.nodes; ++node) {

@@ -25,6 +25,8 @@ class Recovery {
     Placement placement;
     // Of the node that has the most.
     std::uint64_t state_bytes = 0;
+    // What the replica tier can count on, whatever each node last heard was committed.
+    std::optional<ckpt::CheckpointId> replicated;
   };
 
   Recovery(const Timeline& timeline, Roster& roster, const DiskSaves& disks, const History& history,
