@@ -135,7 +135,7 @@ void Coordinator::advance() {
 }
 
 bool Coordinator::may_choose_a_checkpoint() const {
-  return !reversal_ && confirmed_ticket_ == office_ticket_;
+  return !reversal_ && !disks_.salvaging() && confirmed_ticket_ == office_ticket_;
 }
 
 void Coordinator::dispatch(Member& member, const proto::Report& report) {

@@ -43,11 +43,9 @@ void DiskSaves::resume() {
   if (upload_.busy() && !upload_.all_copied() && !line.contains(upload_.head().checkpoint)) {
     abandon_upload();
   }
-  // The ranks are about to move on, so a closing step that isn't on its way is chosen again.
-  if (!upload_.busy() || upload_.head().checkpoint != last_) {
-    closing_ = false;
-    last_.reset();
-  }
+  // The ranks are about to move on, so a closing step is chosen again.
+  closing_ = false;
+  last_.reset();
   release_if_unused();
 }
 
@@ -200,7 +198,7 @@ void DiskSaves::fail_upload(const std::string& error) {
   abandon_upload();
   if (id == last_) {
     retry_at_ = timeline_.now + Seconds(1 << closing_failures_);
-    if (++closing_failures_ >= kClosingTries || !timeline_.training) {
+    if (++closing_failures_ >= kClosingTries) {
       closing_error_ = message;
       return;
     }
@@ -238,7 +236,7 @@ void DiskSaves::close(std::optional<CheckpointId> id) {
 }
 
 void DiskSaves::salvage(const ckpt::ManifestHead& head, const Assignment& assignment) {
-  if (!can_upload()) {
+  if (!can_upload() || timeline_.now < retry_at_) {
     return;
   }
   close(std::nullopt);
