@@ -208,9 +208,10 @@ void DiskSaves::fail_upload(const std::string& error) {
 
 void DiskSaves::abandon_upload() {
   const CheckpointId id = upload_.head().checkpoint;
+  const bool may_have_manifest = upload_.all_copied();
   upload_.cancel();
-  // The closing save is tried again, over its own leftovers.
-  if (id != last_) {
+  // The closing save is tried again over its own leftovers, but never under a manifest.
+  if (id != last_ || may_have_manifest) {
     discarding_ = true;
     actions_.emplace_back(Discard{id});
   }
