@@ -145,7 +145,7 @@ void Coordinator::dispatch(Member& member, const proto::Report& report) {
     Send send{{agent}};
     *send.command.mutable_heartbeat() = report.heartbeat();
     actions_.emplace_back(std::move(send));
-  } else if (report.has_stop() && (member.node || member.donor)) {
+  } else if (report.has_stop() && (member.node || (member.donor && !timeline_.training))) {
     stop(report.stop().reason());
   } else if (report.has_stop()) {
     answer(agent, ExitStatus::requeue, "");
@@ -297,8 +297,7 @@ void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   send_resume();
   brief_spares(outcome.plan);
   for (auto& [id, member] : roster_.members()) {
-    member.donor = false;
-    member.generation = member.node ? last_generation_ : Generation();
+    member.generation = member.node ? last_generation_ : member.generation;
   }
   fill_seats();
 }

@@ -26,13 +26,12 @@ void MemorySaves::resume(std::optional<ckpt::CheckpointId> whole) {
     return;
   }
   copy_.cancel();
-  const bool has_step = committed_ && timeline_.lineage.contains(*committed_);
   // The last commit may have reached only some nodes, and the others have it in their next hold.
-  if (!has_step && whole) {
+  if (is_exposed() && whole) {
     hold_.propose(*whole);
     send_commit(*whole);
   }
-  if (timeline_.start && !has_step) {
+  if (is_exposed()) {
     hold_.propose(*timeline_.start);
   } else {
     hold_.release();
@@ -42,6 +41,10 @@ void MemorySaves::resume(std::optional<ckpt::CheckpointId> whole) {
 void MemorySaves::node_lost() {
   committed_.reset();
   copy_.cancel();
+}
+
+bool MemorySaves::is_exposed() const {
+  return enabled() && timeline_.start && !(committed_ && timeline_.lineage.contains(*committed_));
 }
 
 void MemorySaves::advance(std::optional<Seconds> time_between_faults) {

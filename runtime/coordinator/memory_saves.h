@@ -18,6 +18,8 @@ class MemorySaves {
   // step at once, and meanwhile keeps `whole`.
   void resume(std::optional<ckpt::CheckpointId> whole);
   void node_lost();
+  // The tier has yet to commit a step of the job as it now stands.
+  bool is_exposed() const;
   // Starts a save if one is due.
   void advance(std::optional<Seconds> time_between_faults);
 

@@ -52,6 +52,10 @@ void Recovery::ask(const Member& member) {
 void Recovery::on_ready(Member& member, const proto::Ready& ready) {
   if (ready.attempt() == attempt_ && awaited_.erase(member.id) > 0) {
     member.ready = ready;
+    // As a spare it is not asked again, and its disk may have the only copies.
+    if (member.donor) {
+      *member.join.mutable_on_disk() = ready.on_disk();
+    }
   }
 }
 

@@ -20,7 +20,7 @@ struct Member {
   std::optional<Node> node;
   // It has been told to stand by.
   bool standing_by = false;
-  // It has lost its node, but keeps that node's pieces until the next generation.
+  // It has lost its node, but keeps that node's pieces until the job no longer needs them.
   bool donor = false;
   // The node that it was, or asks to be.
   std::optional<Node> claim;

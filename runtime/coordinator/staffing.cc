@@ -76,6 +76,7 @@ void Coordinator::fill_seats() {
     recovery_.invite(*member);
   }
   for (auto& [id, member] : roster_.members()) {
+    member.donor = member.donor && (!timeline_.training || replicas_.is_exposed());
     if (member.node || member.donor) {
       continue;
     }
@@ -138,7 +139,7 @@ void Coordinator::lose(AgentId agent, const std::string& reason, Seconds unseen,
   if (node) {
     vacate(*node);
     on_fault({kind, reason, node, std::nullopt, host}, unseen);
-  } else if (was_donor) {
+  } else if (was_donor && !timeline_.training) {
     end_generation();
   }
   // The others can likely reach each other, and would wait on this lease for ever.
