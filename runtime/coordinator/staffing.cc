@@ -172,6 +172,11 @@ void Coordinator::wait_for_nodes() {
     stop(fmt::format("{} didn't join within --join-timeout", format_count(missing, "node")));
   }
   if (stopping_ && !roster_.expects_more(timeline_.now)) {
+    // Only a node can upload.
+    if (missing == spec_.nodes) {
+      roster_.settle();
+      fill_seats();
+    }
     salvage();
   }
 }
