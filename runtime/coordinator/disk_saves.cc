@@ -168,7 +168,8 @@ void DiskSaves::end_local(const std::string& error) {
     local_cadence_.failed(timeline_.now);
     local_.cancel();
   }
-  if (std::exchange(upload_follows_local_, false)) {
+  // A salvage may have taken the step meanwhile.
+  if (std::exchange(upload_follows_local_, false) && can_upload() && !is_stored(id)) {
     start_upload(id, error.empty() ? Tier::local : Tier::memory);
   }
 }
