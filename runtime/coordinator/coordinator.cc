@@ -82,7 +82,11 @@ Actions Coordinator::on_disconnect(AgentId agent, Instant now) {
 }
 
 Actions Coordinator::on_manifest(ManifestResult result, Instant now) {
-  return decide(now, [&] { disks_.on_manifest(std::move(result)); });
+  return decide(now, [&] {
+    if (const auto id = disks_.on_manifest(std::move(result)); id && !timeline_.training) {
+      recovery_.on_saved(*id);
+    }
+  });
 }
 
 Actions Coordinator::on_discarded(Instant now) {

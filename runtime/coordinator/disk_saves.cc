@@ -174,13 +174,14 @@ void DiskSaves::end_local(const std::string& error) {
   }
 }
 
-void DiskSaves::on_manifest(ManifestResult result) {
+std::optional<CheckpointId> DiskSaves::on_manifest(ManifestResult result) {
   if (!upload_.busy() || result.round != upload_.round()) {
-    return;
+    return std::nullopt;
   }
+  const CheckpointId id = upload_.head().checkpoint;
   if (result.error.empty()) {
     stored_ = std::move(result.stored);
-    lacking_.erase(upload_.head().checkpoint);
+    lacking_.erase(id);
     // One quick upload doesn't make up for a slow one.
     upload_time_ = std::max(timeline_.now - upload_began_, 0.75 * upload_time_.value_or(Seconds()));
     record_commit(Tier::persistent, upload_cadence_, upload_);
@@ -189,6 +190,7 @@ void DiskSaves::on_manifest(ManifestResult result) {
     fail_upload(result.error);
   }
   release_if_unused();
+  return result.error.empty() ? std::optional(id) : std::nullopt;
 }
 
 void DiskSaves::fail_upload(const std::string& error) {

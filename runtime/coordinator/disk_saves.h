@@ -27,9 +27,9 @@ class DiskSaves {
   void advance();
 
   void on_held(Node node, const proto::Held& held);
-  // Returns the checkpoint, if this has made it whole.
+  // These return the checkpoint, if they have made it whole or committed it.
   std::optional<ckpt::CheckpointId> on_copied(Node node, const proto::Copied& copied);
-  void on_manifest(ManifestResult result);
+  std::optional<ckpt::CheckpointId> on_manifest(ManifestResult result);
   void on_discarded() { discarding_ = false; }
   void note_pruned(ckpt::CheckpointId id) { lacking_.insert(id); }
 

@@ -42,7 +42,7 @@ class Recovery {
   // Brings a newly seated agent, or a new donor, into the present attempt.
   void invite(const Member& member);
   void on_ready(Member& member, const proto::Ready& ready);
-  // A copy that outlived its generation has become whole.
+  // A copy that outlived its generation has become whole, or has been committed.
   void on_saved(ckpt::CheckpointId id);
 
   // Asks for the restore once every node is ready. Returns false if the checkpoint is of another
