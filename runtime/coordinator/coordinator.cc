@@ -94,12 +94,13 @@ Actions Coordinator::on_discarded(Instant now) {
 }
 
 Actions Coordinator::on_confirmed(std::int64_t ticket, Instant now) {
-  return decide(now, [&] { confirmed_ticket_ = std::max(confirmed_ticket_, ticket); });
+  return decide(now, [&] { doubt_.on_confirmed(ticket); });
 }
 
 Actions Coordinator::on_tick(Instant now) {
   return decide(now, [&] {
     drop_silent();
+    watch_office();
     fill_seats();
     if (timeline_.training && !stopping_ && !disks_.halted()) {
       inject(injector_.due_at(now), std::nullopt);
@@ -139,7 +140,7 @@ void Coordinator::advance() {
 }
 
 bool Coordinator::may_choose_a_checkpoint() const {
-  return !reversal_ && !disks_.salvaging() && confirmed_ticket_ == office_ticket_;
+  return !reversal_ && !disks_.salvaging() && doubt_.is_settled() && !may_have_rival();
 }
 
 void Coordinator::dispatch(Member& member, const proto::Report& report) {
@@ -147,7 +148,9 @@ void Coordinator::dispatch(Member& member, const proto::Report& report) {
   if (report.has_heartbeat()) {
     member.unheard = Seconds(report.heartbeat().seconds_unheard());
     Send send{{agent}};
-    *send.command.mutable_heartbeat() = report.heartbeat();
+    // The echo lets the agent upload, and a successor's agents may be writing the same files.
+    send.command.mutable_heartbeat()->set_sent_at(report.heartbeat().sent_at() -
+                                                  doubt_.age(timeline_.now).count());
     actions_.emplace_back(std::move(send));
   } else if (report.has_stop() && (member.node || (member.donor && !timeline_.training))) {
     stop(report.stop().reason());
@@ -265,14 +268,14 @@ void Coordinator::on_copied(Node node, const proto::Copied& copied) {
 
 void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   const Step step = outcome.checkpoint ? outcome.checkpoint->step : Step(0);
-  if (fault_at_ || outcome.checkpoint || has_run_before_) {
+  const bool is_first = timeline_.lineage.generation == Generation();
+  if (fault_at_ || outcome.checkpoint || has_run_before_ || !is_first) {
     actions_.emplace_back(report::Restored{
         step, outcome.sources, fault_at_ ? std::optional(timeline_.now - *fault_at_) : std::nullopt,
         std::max<std::int64_t>(0, timeline_.newest - step)});
   }
   fault_at_.reset();
   cut_off_ = 0;
-  const bool is_first = timeline_.lineage.generation == Generation();
   last_generation_ = std::max(last_generation_, outcome.lineage.generation) + 1;
   timeline_.lineage = outcome.lineage.branch(last_generation_, outcome.checkpoint);
   timeline_.start = outcome.checkpoint;

@@ -14,6 +14,7 @@
 #include "runtime/coordinator/history.h"
 #include "runtime/coordinator/job_spec.h"
 #include "runtime/coordinator/memory_saves.h"
+#include "runtime/coordinator/office_doubt.h"
 #include "runtime/coordinator/pacer.h"
 #include "runtime/coordinator/recovery.h"
 #include "runtime/coordinator/restart_budget.h"
@@ -98,6 +99,8 @@ class Coordinator {
   void drop_silent();
   void lose(AgentId agent, const std::string& reason, Seconds unseen,
             report::FaultKind kind = report::FaultKind::node_lost);
+  void watch_office();
+  bool may_have_rival() const;
   void vacate(Node node);
   void wait_for_nodes();
   void salvage();
@@ -142,6 +145,7 @@ class Coordinator {
   Stragglers stragglers_;
   Remedies remedies_;
   SpikeWatch spikes_;
+  OfficeDoubt doubt_{spec_.join_timeout};
 
   Instant began_;
   bool has_run_before_;
@@ -161,9 +165,6 @@ class Coordinator {
   bool said_waiting_ = false;
   // Agents that have gone silent since the generation opened.
   std::size_t cut_off_ = 0;
-  // While these differ, agents that left may have a coordinator of their own.
-  std::int64_t office_ticket_ = 0;
-  std::int64_t confirmed_ticket_ = 0;
   std::optional<Instant> resize_at_;
   // Since when the state has been on its way to the persistent tier, to be loaded at another
   // layout.

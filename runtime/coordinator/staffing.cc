@@ -40,6 +40,7 @@ void Coordinator::admit(AgentId agent, const proto::Join& join) {
     actions_.emplace_back(Disconnect{*earlier});
     lose(*earlier, "broke its connection", {});
   }
+  doubt_.note_return(join.address());
   last_generation_ = std::max(last_generation_, Generation(join.lineage().generation()));
   if (timeline_.lineage.generation == Generation()) {
     take_over_from(join);
@@ -128,11 +129,12 @@ void Coordinator::lose(AgentId agent, const std::string& reason, Seconds unseen,
   const bool gave_up = member->unheard > kDoubtfulSilence && unseen == Seconds();
   const bool was_donor = member->donor;
   const std::string host = member->join.host();
-  const auto node = roster_.remove(agent);
   if (may_live) {
-    actions_.emplace_back(ConfirmOffice{++office_ticket_});
+    doubt_.note_absence(member->join.address(), timeline_.now);
+    actions_.emplace_back(doubt_.demand(timeline_.now));
     ++cut_off_;
   }
+  const auto node = roster_.remove(agent);
   if (node && gave_up) {
     roster_.reserve(*node, timeline_.now + kTimeToRejoin);
   }
@@ -148,6 +150,29 @@ void Coordinator::lose(AgentId agent, const std::string& reason, Seconds unseen,
         report::Warning{"the coordinator is cut off from most nodes, and gives up its office"});
     actions_.emplace_back(Abdicate{});
   }
+}
+
+void Coordinator::watch_office() {
+  doubt_.note_missing_nodes(roster_.vacancies() > 0, timeline_.now);
+  if (const auto order = doubt_.poll(timeline_.now)) {
+    actions_.emplace_back(*order);
+  }
+  if (stopping_ && doubt_.unanswered_for(timeline_.now) > spec_.join_timeout) {
+    throw Error(
+        "the last step was not saved to the persistent tier: the lease there couldn't be renewed "
+        "within --join-timeout");
+  }
+  if (timeline_.training && may_have_rival()) {
+    actions_.emplace_back(report::Warning{
+        "training waits for the persistent store, since the nodes that were cut off are enough to "
+        "run the job, and may be doing so"});
+    end_generation();
+  }
+}
+
+bool Coordinator::may_have_rival() const {
+  return doubt_.absentees() >= spec_.fewest_nodes() &&
+         doubt_.unanswered_for(timeline_.now) > kLeaseLapse;
 }
 
 void Coordinator::vacate(Node node) {
