@@ -94,7 +94,12 @@ Actions Coordinator::on_discarded(Instant now) {
 }
 
 Actions Coordinator::on_confirmed(std::int64_t ticket, Instant now) {
-  return decide(now, [&] { doubt_.on_confirmed(ticket); });
+  return decide(now, [&] {
+    doubt_.on_confirmed(ticket);
+    if (reversal_ && reversal_->recorded && doubt_.is_settled()) {
+      end_reversal();
+    }
+  });
 }
 
 Actions Coordinator::on_tick(Instant now) {

@@ -69,6 +69,7 @@ class Coordinator {
     std::optional<Instant> retry_at;
     // The step whose loss caused it, if one did.
     Step spike;
+    bool recorded = false;
   };
 
   // coordinator.cc: inputs, generations and the job's end.
@@ -127,6 +128,7 @@ class Coordinator {
   void skip_batches(std::optional<ckpt::CheckpointId> parent, Step bad);
   void skip_spike(Step step);
   void roll_back(RecordRollback order, std::optional<AgentId> asker);
+  void end_reversal();
 
   JobSpec spec_;
   Actions actions_;

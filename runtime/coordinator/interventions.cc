@@ -119,26 +119,34 @@ Actions Coordinator::on_recorded(const RollbackResult& result, Instant now) {
       reversal_->retry_at = now + kRetryDelay;
       return;
     }
+    if (!result.refused) {
+      // A successor that has read the store already would never see the record.
+      reversal_->recorded = true;
+      actions_.emplace_back(doubt_.demand(now));
+      return;
+    }
     const Reversal reversal = *std::exchange(reversal_, std::nullopt);
-    if (result.refused && reversal.asker) {
+    if (reversal.asker) {
       return answer(*reversal.asker, ExitStatus::bad_input, result.error);
     }
-    if (result.refused) {
-      disks_.note_pruned(*reversal.order.target);
-      return skip_spike(reversal.spike);
-    }
-    const report::RolledBack event = summary_of(reversal.order.rollback);
-    actions_.emplace_back(event);
-    history_.add(reversal.order.rollback);
-    if (reversal.asker) {
-      budget_.rewind(event.step);
-      remedies_ = {};
-      spikes_ = {};
-      timeline_.trusted = true;
-      recovery_.go_back_before(std::nullopt);
-      answer(*reversal.asker, ExitStatus::finished, describe(event));
-    }
+    disks_.note_pruned(*reversal.order.target);
+    skip_spike(reversal.spike);
   });
+}
+
+void Coordinator::end_reversal() {
+  const Reversal reversal = *std::exchange(reversal_, std::nullopt);
+  const report::RolledBack event = summary_of(reversal.order.rollback);
+  actions_.emplace_back(event);
+  history_.add(reversal.order.rollback);
+  if (reversal.asker) {
+    budget_.rewind(event.step);
+    remedies_ = {};
+    spikes_ = {};
+    timeline_.trusted = true;
+    recovery_.go_back_before(std::nullopt);
+    answer(*reversal.asker, ExitStatus::finished, describe(event));
+  }
 }
 
 }  // namespace backstay::coordinator
