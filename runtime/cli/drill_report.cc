@@ -22,9 +22,10 @@ const std::map<std::string, std::set<std::string>> kSigns = {
     {"nan", {"nan"}},
     {"bit_flip", {"bit_flip"}}};
 
+// A job that was stopping already may end before a fault can show.
 bool went_unseen(const report::FaultCost& cost) {
   const auto signs = kSigns.find(cost.kind);
-  return signs != kSigns.end() &&
+  return signs != kSigns.end() && !cost.seen_as.contains("stop") &&
          std::ranges::find_first_of(cost.seen_as, signs->second) == cost.seen_as.end();
 }
 

@@ -44,8 +44,8 @@ void account(const json& event, FaultCost& cost) {
   const std::string name = event.at("event");
   if (name == "fault") {
     cost.seen_as.insert(event.at("kind").get<std::string>());
-  } else if (name == "stopped" || name == "warning") {
-    cost.seen_as.insert(name == "stopped" ? "stop" : name);
+  } else if (name == "stopping" || name == "stopped" || name == "warning") {
+    cost.seen_as.insert(name == "warning" ? name : "stop");
   } else if (name == "restored") {
     // With no fault before it, the whole job was started again.
     if (cost.seen_as.empty() || cost.seen_as == std::set<std::string>{"warning"}) {
