@@ -44,7 +44,8 @@ lint: configure
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	ninja -C $(BUILD)
-	run-clang-tidy-16 -quiet -p $(BUILD) '^$(CURDIR)/(base|bench|ckpt|kernels|runtime|tests)/.*\.cc$$'
+	run-clang-tidy-16 -quiet -p $(BUILD) -config-file .clang-tidy \
+	  '^$(CURDIR)/(base|bench|ckpt|kernels|runtime|tests)/.*\.cc$$' '/Unity/'
 
 format:
 	@clang-format-16 -i $(SOURCES)
