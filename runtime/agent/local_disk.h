@@ -33,6 +33,7 @@ class LocalDisk {
 
   ckpt::Store& store() { return *store_; }
   std::vector<ckpt::ManifestHead> heads() const;
+  std::optional<ckpt::ManifestHead> head_of(ckpt::CheckpointId id) const;
   bool has(ckpt::CheckpointId id) const;
 
   // Writes the manifest of pieces that are durable in store().
@@ -47,7 +48,6 @@ class LocalDisk {
                               std::optional<Node> node);
   void sign(const std::string& owner);
   bool try_lock(const std::filesystem::path& folder);
-  std::optional<ckpt::ManifestHead> head_of(ckpt::CheckpointId id) const;
 
   Fd lock_;
   std::filesystem::path folder_;

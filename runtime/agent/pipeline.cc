@@ -1,5 +1,6 @@
 #include "runtime/agent/pipeline.h"
 
+#include <algorithm>
 #include <ctime>
 #include <numeric>
 #include <thread>
@@ -24,6 +25,13 @@ Seconds thread_cpu_time() {
 }
 
 }  // namespace
+
+bool fulfils(const ckpt::ManifestHead& written, const proto::Copy& order) {
+  return written.ranks == order.head().ranks() &&
+         std::ranges::all_of(order.fetches(), [&](const proto::Fetch& fetch) {
+           return std::ranges::count(written.ranks_here, Rank(fetch.rank())) > 0;
+         });
+}
 
 Pipeline::Pipeline(NodeMemory& memory, LocalDisk* local, ckpt::Store& persistent,
                    ckpt::Secret secret, Replication replication)
@@ -185,7 +193,10 @@ void Pipeline::await_tenure(const std::stop_token& stop) const {
 
 void Pipeline::write_local(const proto::Copy& order, const std::stop_token& stop) {
   const ckpt::ManifestHead head = ckpt::from_proto(order.head());
-  if (local_->has(head.checkpoint)) {
+  if (const auto written = local_->head_of(head.checkpoint)) {
+    if (!fulfils(*written, order)) {
+      throw Error("its disk has other pieces of that step, from an earlier placement");
+    }
     return;
   }
   try {

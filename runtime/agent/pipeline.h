@@ -14,6 +14,10 @@
 
 namespace backstay::agent {
 
+// Whether a local manifest of the order's checkpoint lists all that it asks for. The host may have
+// been another node when it wrote that, and a manifest is never written twice.
+bool fulfils(const ckpt::ManifestHead& written, const proto::Copy& order);
+
 // Moves pieces between a node's tiers and its peers, a thread for each piece. The calls block, and
 // several may run at once. The caller sees to it that no two write to the same slots or folder.
 class Pipeline {

@@ -1,5 +1,6 @@
 // The part of the modelled tiers that moves pieces, as agent::Pipeline and ckpt::load_piece do.
 
+#include "runtime/agent/pipeline.h"
 #include "ckpt/wire.h"
 #include "tests/simulation/tiers.h"
 
@@ -73,13 +74,15 @@ Task<bool> Tiers::reshard(Slots& slots, CheckpointId id, Stop stop) {
 Task<> Tiers::copy_all(proto::Copy order, Stop stop) {
   ckpt::ManifestHead head = ckpt::from_proto(order.head());
   const CheckpointId id = head.checkpoint;
-  const bool writes_local = order.tier() == proto::LOCAL && local_.head_of(id) == nullptr;
+  const ckpt::ManifestHead* written = order.tier() == proto::LOCAL ? local_.head_of(id) : nullptr;
+  const bool writes_local = order.tier() == proto::LOCAL && written == nullptr;
   proto::Report report;
   proto::Copied& copied = *report.mutable_copied();
   copied.set_tier(order.tier());
   copied.set_round(order.round());
   copied.set_cpu_seconds(0.005);
-  bool whole = !world_.is_unlucky(process_.host);
+  bool whole =
+      !world_.is_unlucky(process_.host) && (written == nullptr || agent::fulfils(*written, order));
   for (int index = 0; index < order.fetches_size() && whole && !stop.requested(); ++index) {
     const proto::Fetch& fetch = order.fetches(index);
     if (order.tier() == proto::REPLICA) {

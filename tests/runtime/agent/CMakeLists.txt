@@ -4,5 +4,5 @@ foreach(rank counting_rank scripted_rank)
   set_target_properties(${rank} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endforeach()
 
-backstay_test(agent_test SOURCES agent_test.cc LIBRARIES backstay_agent)
+backstay_test(agent_test SOURCES agent_test.cc pipeline_test.cc LIBRARIES backstay_agent)
 add_dependencies(agent_test counting_rank scripted_rank)
