@@ -56,6 +56,7 @@ void HoldRound::release() {
 
 void CopyRound::start(const ckpt::ManifestHead& head, const Assignment& assignment) {
   head_ = head;
+  copiers_.clear();
   waiting_.clear();
   pieces_.clear();
   cost_ = {};
@@ -68,6 +69,7 @@ void CopyRound::start(const ckpt::ManifestHead& head, const Assignment& assignme
     *send.command.mutable_copy() = shared;
     send.command.mutable_copy()->mutable_fetches()->Assign(fetches.begin(), fetches.end());
     actions_.emplace_back(std::move(send));
+    copiers_.push_back(roster_.at(node)->id);
     waiting_.insert(node);
   }
 }
@@ -85,7 +87,7 @@ void CopyRound::cancel() {
   if (!busy()) {
     return;
   }
-  Send send{roster_.seated()};
+  Send send{copiers_};
   send.command.mutable_cancel()->set_tier(static_cast<proto::Tier>(tier_));
   actions_.emplace_back(std::move(send));
   end();

@@ -75,6 +75,8 @@ class CopyRound {
   Actions& actions_;
   std::int64_t round_ = 0;
   std::optional<ckpt::ManifestHead> head_;
+  // Those that were told to copy, which may have lost their nodes since.
+  std::vector<AgentId> copiers_;
   std::set<Node> waiting_;
   std::vector<proto::ManifestBody> pieces_;
   Seconds cost_{};

@@ -14,10 +14,12 @@ constexpr AgentId kFirst(1);
 constexpr AgentId kSecond(2);
 
 // Three nodes, which have joined and are training.
-std::unique_ptr<ModelJob> start(const char* replica, const char* local, const char* persistent) {
+std::unique_ptr<ModelJob> start(const char* replica, const char* local, const char* persistent,
+                                int max_host_faults = 3) {
   JobSpec spec{.nodes = 3, .replicas = 1, .max_restarts = 2, .last_step = Step(1000)};
   spec.intervals = {Interval(), Interval::parse(replica), Interval::parse(local),
                     Interval::parse(persistent)};
+  spec.max_host_faults = max_host_faults;
   auto job = std::make_unique<ModelJob>(spec);
   for (int node = 0; node < spec.nodes; ++node) {
     job->join(Node(node));
@@ -119,6 +121,15 @@ TEST(Coordinator, NoUploadStartsWhileAnAbandonedOneIsBeingRemoved) {
   job->wait(Seconds(1));
   EXPECT_THAT(job->committed(Tier::persistent), ElementsAre(10));
   EXPECT_EQ(job->exit.value().status(), static_cast<int>(ExitStatus::requeue));
+}
+
+TEST(Coordinator, AnExcludedHostIsToldToCallOffItsUpload) {
+  const auto job = start("-1", "-1", "10", 1);
+  job->join(std::nullopt);
+  job->stall(Tier::persistent);
+  job->train(12);
+  job->kill_rank(kSecond);
+  EXPECT_THAT(job->agents[kSecond].cancelled, ElementsAre(proto::PERSISTENT));
 }
 
 // A coordinator that has taken over a job of three nodes at step 20.

@@ -25,7 +25,7 @@ AgentId ModelJob::rejoin(Node node, ckpt::CheckpointId newest, std::optional<Nod
   if (lost) {
     join.set_lost_node(lost->value);
   }
-  return admit(join, {.own = {newest}, .replicas = {newest}});
+  return admit(join, {.node = node, .own = {newest}, .replicas = {newest}});
 }
 
 AgentId ModelJob::admit(proto::Join join, Agent agent) {
@@ -33,6 +33,7 @@ AgentId ModelJob::admit(proto::Join join, Agent agent) {
   agents[last_agent_] = std::move(agent);
   const auto terms = terms_of(spec_);
   join.mutable_terms()->insert(terms.begin(), terms.end());
+  join.set_host(fmt::format("host-{}", last_agent_));
   join.set_address(fmt::format("host-{}:1", last_agent_));
   proto::Report joining;
   *joining.mutable_join() = std::move(join);
@@ -60,7 +61,9 @@ void ModelJob::train(int steps) {
   for (; steps > 0; --steps) {
     step_ = step_ + 1;
     for (auto& [id, agent] : agents) {
-      agent.own.insert({agent.generation, step_});
+      if (agent.generation == generation_) {
+        agent.own.insert({generation_, step_});
+      }
     }
     for (auto& [id, agent] : agents) {
       proto::Report progress;
@@ -137,7 +140,11 @@ void ModelJob::obey(AgentId id, const proto::Command& command) {
   Agent& agent = agents[id];
   proto::Report answer;
   if (command.has_prepare()) {
-    agent.node = Node(command.prepare().node());
+    const Node node =
+        command.prepare().donor() ? agent.node.value() : Node(command.prepare().node());
+    if (std::exchange(agent.node, node).value_or(node) != node) {
+      agent.own = agent.replicas = {};
+    }
     *answer.mutable_ready() = take_stock(agent);
     answer.mutable_ready()->set_attempt(command.prepare().attempt());
     report(id, answer);
@@ -153,7 +160,7 @@ void ModelJob::obey(AgentId id, const proto::Command& command) {
     report(id, answer);
   } else if (command.has_resume()) {
     // What is off the line stays in its memory, so that only the coordinator keeps histories apart.
-    agent.generation = Generation(command.resume().lineage().generation());
+    generation_ = agent.generation = Generation(command.resume().lineage().generation());
   } else if (command.has_hold()) {
     agent.holds[command.hold().lane()] = command.hold();
     answer_holds(id);
@@ -161,6 +168,8 @@ void ModelJob::obey(AgentId id, const proto::Command& command) {
     agent.holds.erase(command.release().lane());
   } else if (command.has_copy()) {
     answer_copy(id, command.copy());
+  } else if (command.has_cancel()) {
+    agent.cancelled.insert(command.cancel().tier());
   } else if (command.has_exit()) {
     exit = command.exit();
   }

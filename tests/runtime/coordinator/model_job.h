@@ -21,6 +21,8 @@ class ModelJob {
     std::set<ckpt::CheckpointId> replicas;
     std::map<proto::Lane, proto::Hold> holds;
     bool silent = false;
+    // The tiers whose copies it was told to call off.
+    std::set<proto::Tier> cancelled;
   };
 
   explicit ModelJob(JobSpec spec, Inheritance inheritance = {Generation(100)});
@@ -69,6 +71,7 @@ class ModelJob {
   Instant now_;
   Coordinator coordinator_;
   AgentId last_agent_;
+  Generation generation_;
   Step step_;
   std::deque<Action> pending_;
   bool carrying_out_ = false;
