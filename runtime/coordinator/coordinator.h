@@ -96,6 +96,7 @@ class Coordinator {
   void admit(AgentId agent, const proto::Join& join);
   void take_over_from(const proto::Join& join);
   void fill_seats();
+  const Member* choose_mover(const Member& holder, const Member& other) const;
   void brief_spares(const SlotPlan& plan);
   void drop_silent();
   void lose(AgentId agent, const std::string& reason, Seconds unseen,

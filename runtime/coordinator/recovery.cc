@@ -167,7 +167,12 @@ std::optional<std::pair<ckpt::ManifestHead, Assignment>> Recovery::plan_salvage(
   return std::pair(std::move(head), std::move(assignment));
 }
 
-Inventory Recovery::take_inventory() const {
+std::optional<CheckpointId> Recovery::newest_without(const Member& member) const {
+  const Inventory inventory = take_inventory(&member);
+  return inventory.newest(line_of(inventory), unusable_, before_);
+}
+
+Inventory Recovery::take_inventory(const Member* emptied) const {
   Inventory inventory;
   inventory.add_lineage({timeline_.imported});
   for (const auto& [id, member] : roster_.members()) {
@@ -176,7 +181,7 @@ Inventory Recovery::take_inventory() const {
     for (const auto& head : member.ready ? member.ready->on_disk() : member.join.on_disk()) {
       inventory.add_local(ckpt::from_proto(head), address);
     }
-    if (!member.ready) {
+    if (!member.ready || &member == emptied) {
       continue;
     }
     for (const proto::Ready::InMemory& piece : member.ready->in_memory()) {

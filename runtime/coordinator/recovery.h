@@ -53,11 +53,13 @@ class Recovery {
   // Whether those that are here have all answered, and what they can save.
   bool all_are_ready() const { return awaited_.empty(); }
   std::optional<std::pair<ckpt::ManifestHead, Assignment>> plan_salvage() const;
+  // What would be restored if the member gave up its memory.
+  std::optional<ckpt::CheckpointId> newest_without(const Member& member) const;
 
  private:
   void next_attempt();
   void ask(const Member& member);
-  Inventory take_inventory() const;
+  Inventory take_inventory(const Member* emptied = nullptr) const;
   ckpt::Lineage line_of(const Inventory& inventory) const;
   Placement place(int replicas) const;
   SlotPlan fit_slots();

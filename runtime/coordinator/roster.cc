@@ -63,7 +63,7 @@ bool Roster::has_veteran() const {
   return std::ranges::any_of(members_, [](const auto& entry) { return entry.second.veteran(); });
 }
 
-std::vector<Member*> Roster::seat(Instant now) {
+std::vector<Member*> Roster::seat(Instant now, const Arbiter& arbiter) {
   std::vector<Member*> seated;
   const std::set<std::string> excluded = excluded_hosts(now);
   std::erase_if(reserved_, [&](const auto& entry) { return entry.second <= now; });
@@ -71,8 +71,8 @@ std::vector<Member*> Roster::seat(Instant now) {
   seat_claimants(false, excluded, seated);
   settled_ = settled_ || (members_.size() >= seats_.size() && !expects_more(now));
   if (settled_) {
-    seat_others(false, excluded, seated);
-    seat_others(true, excluded, seated);
+    seat_others(false, excluded, arbiter, seated);
+    seat_others(true, excluded, arbiter, seated);
   }
   return seated;
 }
@@ -90,7 +90,7 @@ void Roster::seat_claimants(bool veterans, const std::set<std::string>& excluded
 }
 
 void Roster::seat_others(bool with_pieces, const std::set<std::string>& excluded,
-                         std::vector<Member*>& seated) {
+                         const Arbiter& arbiter, std::vector<Member*>& seated) {
   Node node;
   for (auto& [id, member] : members_) {
     while (node.value < std::ssize(seats_) && (at(node) != nullptr || reserved_.contains(node))) {
@@ -105,12 +105,16 @@ void Roster::seat_others(bool with_pieces, const std::set<std::string>& excluded
     }
     const bool may_return = with_pieces && member.claim && member.claim->value < std::ssize(seats_);
     Member* const holder = may_return ? seats_[member.claim->value] : nullptr;
-    if (holder != nullptr && holder->generation < member.generation) {
+    const Member* mover = holder != nullptr ? holder : &member;
+    if (holder != nullptr && holder->has_pieces()) {
+      mover = arbiter(*holder, member);
+    }
+    if (mover == &member) {
+      place(member, node, seated);
+    } else if (mover != nullptr) {
       std::erase(seated, holder);
       place(*holder, node, seated);
       place(member, *member.claim, seated);
-    } else {
-      place(member, node, seated);
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -40,6 +41,10 @@ struct Member {
 // The agents that have joined, and which node each one is. Pure.
 class Roster {
  public:
+  // Of a node's holder and another member that was that node, names the one that gives up its
+  // pieces to fill a vacant node. Null if that can't be told yet.
+  using Arbiter = std::function<const Member*(const Member& holder, const Member& other)>;
+
   // `grace` is how long after the last arrival others may still be on their way.
   Roster(const JobSpec& spec, Seconds grace) : spec_(spec), seats_(spec.nodes), grace_(grace) {}
 
@@ -65,7 +70,7 @@ class Roster {
   // Fills vacant nodes, and returns the members that it seated. A node goes to the veteran that it
   // was, else to an agent that asks for it, else, once the roster is settled, to any. A newcomer
   // moves to a vacant node rather than make a veteran give up its pieces.
-  std::vector<Member*> seat(Instant now);
+  std::vector<Member*> seat(Instant now, const Arbiter& arbiter);
 
   // Takes the spec's new number of nodes. Members beyond it become spares.
   void resize();
@@ -84,7 +89,7 @@ class Roster {
  private:
   void seat_claimants(bool veterans, const std::set<std::string>& excluded,
                       std::vector<Member*>& seated);
-  void seat_others(bool with_pieces, const std::set<std::string>& excluded,
+  void seat_others(bool with_pieces, const std::set<std::string>& excluded, const Arbiter& arbiter,
                    std::vector<Member*>& seated);
   void place(Member& member, Node node, std::vector<Member*>& seated);
   void unseat(Member& member);

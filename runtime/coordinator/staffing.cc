@@ -67,7 +67,8 @@ void Coordinator::take_over_from(const proto::Join& join) {
 }
 
 void Coordinator::fill_seats() {
-  for (Member* member : roster_.seat(timeline_.now)) {
+  const auto arbiter = std::bind_front(&Coordinator::choose_mover, this);
+  for (Member* member : roster_.seat(timeline_.now, arbiter)) {
     if (!member->veteran() || member->node != Node(member->join.node()) || member->standing_by) {
       actions_.emplace_back(
           report::NodeStarted{*member->node, member->join.pid(), member->join.host()});
@@ -92,6 +93,21 @@ void Coordinator::fill_seats() {
       actions_.emplace_back(report::SpareStarted{member.join.pid(), member.join.host()});
     }
   }
+}
+
+// The later of the two needn't have more to offer: the earlier may have the only replicas.
+const Member* Coordinator::choose_mover(const Member& holder, const Member& other) const {
+  if (holder.ready && other.ready && recovery_.all_are_ready()) {
+    const auto without_holder = recovery_.newest_without(holder);
+    const auto without_other = recovery_.newest_without(other);
+    if (without_holder != without_other) {
+      return without_holder > without_other ? &holder : &other;
+    }
+  } else if (timeline_.now - vacant_since_.value_or(timeline_.now) < spec_.join_timeout / 2) {
+    // Not for ever: while a node is vacant, nothing finds a rank that is stuck in its start-up.
+    return nullptr;
+  }
+  return holder.generation < other.generation ? &holder : &other;
 }
 
 void Coordinator::brief_spares(const SlotPlan& plan) {

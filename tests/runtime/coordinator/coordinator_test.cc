@@ -132,6 +132,20 @@ TEST(Coordinator, AnExcludedHostIsToldToCallOffItsUpload) {
   EXPECT_THAT(job->agents[kSecond].cancelled, ElementsAre(proto::PERSISTENT));
 }
 
+TEST(Coordinator, AnExcludedHostThatIsNeededAgainKeepsTheOnlyReplicas) {
+  const auto job = start("5", "-1", "-1", 1);
+  const AgentId spare = job->join(std::nullopt);
+  job->train(7);
+  job->stall(Tier::replica);
+  job->kill_rank(kSecond);
+  job->disconnect(kFirst);
+  job->wait(Seconds(0.25));
+
+  EXPECT_EQ(job->agents[kSecond].node, Node(1));
+  EXPECT_EQ(job->agents[spare].node, Node(0));
+  EXPECT_THAT(restored_steps(*job), ElementsAre(7, 5));
+}
+
 // A coordinator that has taken over a job of three nodes at step 20.
 class Failover : public testing::Test {
  protected:

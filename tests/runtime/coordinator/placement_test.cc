@@ -114,7 +114,7 @@ TEST(HoldRound, RefusesAStepAtWhichRanksThatShouldBeAlikeDiffer) {
     join.set_node(node);
     roster.add(AgentId(node), join, {});
   }
-  roster.seat({});
+  roster.seat({}, {});
   Actions actions;
   HoldRound round(proto::DISK_LANE, roster, actions);
   const auto answer = [&](int number, int node, std::uint32_t fingerprint) {
