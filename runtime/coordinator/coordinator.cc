@@ -145,7 +145,8 @@ void Coordinator::advance() {
 }
 
 bool Coordinator::may_choose_a_checkpoint() const {
-  return !reversal_ && !disks_.salvaging() && doubt_.is_settled() && !may_have_rival();
+  return !reversal_ && !disks_.salvaging() && doubt_.is_settled() && !may_have_rival() &&
+         timeline_.now >= donor_due_;
 }
 
 void Coordinator::dispatch(Member& member, const proto::Report& report) {

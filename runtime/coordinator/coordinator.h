@@ -166,6 +166,8 @@ class Coordinator {
   Generation adopted_;
   std::optional<Instant> vacant_since_;
   bool said_waiting_ = false;
+  // Until then, a donor that hung up may be back with its pieces.
+  Instant donor_due_;
   // Agents that have gone silent since the generation opened.
   std::size_t cut_off_ = 0;
   std::optional<Instant> resize_at_;

@@ -158,6 +158,7 @@ void Coordinator::lose(AgentId agent, const std::string& reason, Seconds unseen,
     vacate(*node);
     on_fault({kind, reason, node, std::nullopt, host}, unseen);
   } else if (was_donor && !timeline_.training) {
+    donor_due_ = gave_up ? timeline_.now + kTimeToRejoin : donor_due_;
     end_generation();
   }
   // The others can likely reach each other, and would wait on this lease for ever.

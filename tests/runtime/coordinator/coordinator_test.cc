@@ -146,6 +146,25 @@ TEST(Coordinator, AnExcludedHostThatIsNeededAgainKeepsTheOnlyReplicas) {
   EXPECT_THAT(restored_steps(*job), ElementsAre(7, 5));
 }
 
+TEST(Coordinator, AnExcludedHostThatGaveUpOnItsStreamHasTimeToRejoin) {
+  const auto job = start("-1", "-1", "-1", 1);
+  const AgentId spare = job->join(std::nullopt);
+  job->train(7);
+  const ckpt::CheckpointId newest = *job->agents[kSecond].own.rbegin();
+  proto::Report beat;
+  beat.mutable_heartbeat()->set_seconds_unheard(kSilenceLimit.count());
+  job->report(kSecond, beat);
+  job->agents[kSecond].silent = true;
+  job->kill_rank(kSecond);
+  job->disconnect(kSecond);
+  job->wait(Seconds(1));
+  job->rejoin(Node(1), newest, std::nullopt);
+  job->wait(Seconds(1));
+
+  EXPECT_EQ(job->agents[spare].node, Node(1));
+  EXPECT_THAT(restored_steps(*job), ElementsAre(7));
+}
+
 // A coordinator that has taken over a job of three nodes at step 20.
 class Failover : public testing::Test {
  protected:
