@@ -36,6 +36,9 @@ Coordinator::Coordinator(JobSpec spec, Inheritance inheritance, Instant now)
       has_run_before_(inheritance.predecessor != Predecessor::none),
       last_generation_(inheritance.base) {
   timeline_.imported = inheritance.imported;
+  for (const ckpt::ManifestHead& head : ckpt::heads_of(inheritance.stored)) {
+    roster_.note_saved(head.checkpoint.generation);
+  }
   if (finished_at(spec_, inheritance.stored, history_)) {
     exit_.emplace();
   }

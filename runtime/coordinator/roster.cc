@@ -14,6 +14,9 @@ Member& Roster::add(AgentId id, proto::Join join, Instant now) {
     member.claim = Node(member.join.node());
   }
   member.generation = Generation(member.join.lineage().generation());
+  for (const proto::ManifestHead& head : member.join.on_disk()) {
+    note_saved(Generation(head.checkpoint().generation()));
+  }
   last_arrival_ = now;
   return member;
 }
@@ -189,6 +192,12 @@ int Roster::available(Instant now) const {
   }));
 }
 
+bool Roster::awaits_replacement(const Member& holder) const {
+  return holder.has_pieces() && std::ranges::none_of(members_, [&](const auto& entry) {
+           return entry.second.claim == holder.node && entry.second.generation >= saved_;
+         });
+}
+
 bool Roster::expects_more(Instant now) const {
   if (std::ranges::any_of(reserved_, [&](const auto& entry) { return entry.second > now; })) {
     return true;
@@ -197,7 +206,7 @@ bool Roster::expects_more(Instant now) const {
     return false;
   }
   for (Node node; node.value < std::ssize(seats_); node = node + 1) {
-    if (at(node) == nullptr && !lost_.contains(node)) {
+    if (at(node) == nullptr ? !lost_.contains(node) : awaits_replacement(*at(node))) {
       return true;
     }
   }

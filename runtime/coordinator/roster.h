@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <map>
@@ -54,6 +55,8 @@ class Roster {
   // Nobody will come back as this node. Returns false if that was known.
   bool note_lost(Node node) { return lost_.insert(node).second; }
 
+  // A manifest of this generation exists, so a veteran of an earlier one has been replaced.
+  void note_saved(Generation generation) { saved_ = std::max(saved_, generation); }
   // Until then, only the veteran that was this node may be it.
   void reserve(Node node, Instant until) { reserved_[node] = until; }
 
@@ -93,6 +96,7 @@ class Roster {
                    std::vector<Member*>& seated);
   void place(Member& member, Node node, std::vector<Member*>& seated);
   void unseat(Member& member);
+  bool awaits_replacement(const Member& holder) const;
   // Hosts that keep failing, provided that the job can run without them.
   std::set<std::string> excluded_hosts(Instant now) const;
 
@@ -102,6 +106,7 @@ class Roster {
   Seconds grace_;
   Instant last_arrival_;
   std::set<Node> lost_;
+  Generation saved_;
   std::map<Node, Instant> reserved_;
   bool settled_ = false;
   // The times of each host's latest faults.

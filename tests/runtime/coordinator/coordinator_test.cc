@@ -194,6 +194,18 @@ TEST_F(Failover, AStopWaitsForASurvivorThatIsLate) {
   EXPECT_EQ(job_.events<report::Stopped>().at(0).step, Step(20));
 }
 
+TEST(Coordinator, ASuccessorWaitsForTheAgentThatReplacedAStaleOne) {
+  const ckpt::ManifestHead stored{{Generation(51), Step(10)}, {Generation(51)}};
+  ModelJob job({.nodes = 1, .last_step = Step(1000)}, {.base = Generation(100),
+                                                       .stored = {{stored.checkpoint, stored}},
+                                                       .predecessor = Predecessor::vanished});
+  job.rejoin(Node(0), {Generation(50), Step(8)}, std::nullopt);
+  job.wait(Seconds(1));
+  job.rejoin(Node(0), {Generation(51), Step(20)}, std::nullopt);
+
+  EXPECT_THAT(restored_steps(job), ElementsAre(20));
+}
+
 TEST(Coordinator, AutomaticReplicasTakeOnePercentOfTheTime) {
   const auto job = start("auto", "-1", "-1");
   for (int second = 0; second < 12; ++second) {
