@@ -57,6 +57,8 @@ class Coordinator {
   Actions on_marked(const MarkInjected& order, Instant now);
   Actions on_recorded(const RollbackResult& result, Instant now);
   Actions on_confirmed(std::int64_t ticket, Instant now);
+  // The caller has not run for long enough to have lost the lease.
+  void on_pause(Instant now) { doubt_.note_pause(now); }
   // Call several times a second.
   Actions on_tick(Instant now);
 

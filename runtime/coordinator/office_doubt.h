@@ -12,8 +12,8 @@
 namespace backstay::coordinator {
 
 // Whether the coordinator may have a successor. Agents that are connected don't look at the lease,
-// so the doubt is about absentees, which went silent and may live, and about nodes that are
-// missing. Pure.
+// so the doubt is about absentees, which went silent and may live, about nodes that are
+// missing, and about its own pauses. Pure.
 class OfficeDoubt {
  public:
   // `patience` is how long an agent looks for a coordinator.
@@ -26,6 +26,12 @@ class OfficeDoubt {
   void note_missing_nodes(bool any, Instant now) {
     began_ = doubts() ? began_ : now;
     misses_nodes_ = any;
+  }
+  // The coordinator's clock leaves a pause out, so the lease counts as lapsed until it is seen
+  // again.
+  void note_pause(Instant now) {
+    began_ = doubts() ? began_ : now;
+    first_after_pause_ = last_ticket_ + 1;
   }
   void note_return(const std::string& address) { absentees_.erase(address); }
   int absentees() const { return static_cast<int>(absentees_.size()); }
@@ -52,12 +58,15 @@ class OfficeDoubt {
   }
 
   // How long ago the office was last known to be ours. 0 with no cause for doubt.
-  Seconds age(Instant now) const { return doubts() ? now - held_at_ : Seconds(); }
+  Seconds age(Instant now) const {
+    return doubts() ? now - held_at_ + (has_paused() ? kLeaseLapse : Seconds()) : Seconds();
+  }
   // The part of that in which it has been asking.
   Seconds unanswered_for(Instant now) const { return std::min(age(now), now - began_); }
 
  private:
-  bool doubts() const { return misses_nodes_ || !absentees_.empty(); }
+  bool has_paused() const { return confirmed_ < first_after_pause_; }
+  bool doubts() const { return misses_nodes_ || !absentees_.empty() || has_paused(); }
   ConfirmOffice ask(Instant now) {
     asked_[++last_ticket_] = now;
     return {last_ticket_};
@@ -70,6 +79,7 @@ class OfficeDoubt {
   std::map<std::int64_t, Instant> asked_;
   std::int64_t last_ticket_ = 0;
   std::int64_t demanded_ = 0;
+  std::int64_t first_after_pause_ = 0;
   std::int64_t confirmed_ = 0;
   Instant held_at_;
 };

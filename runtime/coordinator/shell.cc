@@ -125,6 +125,7 @@ void Shell::hear(const AgentStreams::Received& received) {
 // A coordinator that was frozen may have a successor, and would then see faults where none are.
 void Shell::look_after_pause() {
   if (now() - last_awake_ > kLeaseLapse / 2) {
+    coordinator_.on_pause(clock_.read());
     std::unique_lock lock(mutex_);
     const std::int64_t look = ++looks_wanted_;
     lease_changed_.notify_all();

@@ -164,6 +164,7 @@ bool Shell::is_attentive() {
   Loop& loop = world_.loop;
   if (!looking_ && loop.now() - last_awake_ > coordinator::kLeaseLapse / 2) {
     looking_ = true;
+    coordinator_->on_pause(time());
     lease_.post(renew_lease(true));
     loop.after(process_, kFarewell, [this] { attend(); });
   }

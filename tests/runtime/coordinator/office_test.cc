@@ -3,6 +3,7 @@
 #include <csignal>
 #include <future>
 
+#include "runtime/coordinator/office_doubt.h"
 #include "runtime/coordinator/streams.h"
 #include "tests/ckpt/fixtures.h"
 
@@ -45,6 +46,18 @@ TEST(Streams, CarryOnlyAgentsThatHaveTheSecret) {
   EXPECT_EQ(streams.next(Seconds(60)).value().report.value().stop().reason(), "a member");
   agent.get().reset();
   EXPECT_FALSE(streams.next(Seconds(60)).value().report);
+}
+
+TEST(OfficeDoubt, AfterAPauseTheLeaseCountsAsLapsedUntilALaterLook) {
+  const Instant now;
+  OfficeDoubt doubt(Seconds(60));
+  const ConfirmOffice before = doubt.demand(now);
+  doubt.note_pause(now);
+  doubt.on_confirmed(before.ticket);
+  EXPECT_GE(doubt.age(now), kLeaseLapse);
+
+  doubt.on_confirmed(doubt.poll(now).value().ticket);
+  EXPECT_EQ(doubt.age(now), Seconds());
 }
 
 }  // namespace
