@@ -141,7 +141,7 @@ std::optional<CheckpointId> DiskSaves::on_copied(Node node, const proto::Copied&
     const bool prune = may_prune(id);
     actions_.emplace_back(WriteManifest{upload_.round(), upload_.head(), upload_.pieces(), prune});
   } else {
-    fail_upload(error);
+    fail_upload(error, Manifest::unwritten);
   }
   release_if_unused();
   return error.empty() ? std::optional(id) : std::nullopt;
@@ -187,18 +187,18 @@ std::optional<CheckpointId> DiskSaves::on_manifest(ManifestResult result) {
     record_commit(Tier::persistent, upload_cadence_, upload_);
     upload_.end();
   } else {
-    fail_upload(result.error);
+    fail_upload(result.error, Manifest::perhaps_written);
   }
   release_if_unused();
   return result.error.empty() ? std::optional(id) : std::nullopt;
 }
 
-void DiskSaves::fail_upload(const std::string& error) {
+void DiskSaves::fail_upload(const std::string& error, Manifest manifest) {
   const CheckpointId id = upload_.head().checkpoint;
   const std::string message =
       fmt::format("step {} was not saved to the persistent tier: {}", id.step, error);
   upload_cadence_.failed(timeline_.now);
-  abandon_upload();
+  abandon_upload(manifest);
   if (id == last_) {
     retry_at_ = timeline_.now + Seconds(1 << closing_failures_);
     if (++closing_failures_ >= kClosingTries) {
@@ -209,12 +209,11 @@ void DiskSaves::fail_upload(const std::string& error) {
   actions_.emplace_back(report::Warning{message});
 }
 
-void DiskSaves::abandon_upload() {
+void DiskSaves::abandon_upload(Manifest manifest) {
   const CheckpointId id = upload_.head().checkpoint;
-  const bool may_have_manifest = upload_.all_copied();
   upload_.cancel();
   // The closing save is tried again over its own leftovers, but never under a manifest.
-  if (id != last_ || may_have_manifest) {
+  if (id != last_ || manifest == Manifest::perhaps_written) {
     discarding_ = true;
     actions_.emplace_back(Discard{id});
   }

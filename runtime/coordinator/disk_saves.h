@@ -58,12 +58,14 @@ class DiskSaves {
   void list_into(Inventory& inventory) const;
 
  private:
+  enum class Manifest { unwritten, perhaps_written };
+
   std::optional<Step> next_step() const;
   void start_copies(ckpt::CheckpointId id);
   void start_upload(ckpt::CheckpointId id, ckpt::Tier from);
   void end_local(const std::string& error);
-  void fail_upload(const std::string& error);
-  void abandon_upload();
+  void fail_upload(const std::string& error, Manifest manifest);
+  void abandon_upload(Manifest manifest = Manifest::unwritten);
   void record_commit(ckpt::Tier tier, Cadence& cadence, const CopyRound& copy);
   void release_if_unused();
   bool can_upload() const { return !upload_.busy() && !discarding_; }

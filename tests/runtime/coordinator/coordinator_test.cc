@@ -165,6 +165,18 @@ TEST(Coordinator, AnExcludedHostThatGaveUpOnItsStreamHasTimeToRejoin) {
   EXPECT_THAT(restored_steps(*job), ElementsAre(7));
 }
 
+TEST(Coordinator, AClosingSaveIsTriedAgainWithNothingRemovedWhenItsLastCopyFails) {
+  const auto job = start("-1", "-1", "100");
+  job->train(3);
+  job->unlucky = {AgentId(3)};
+  ask_to_stop(*job, kFirst);
+  job->train(3);
+  job->wait(Seconds(2));
+
+  EXPECT_THAT(job->events<report::Warning>(), testing::SizeIs(1));
+  EXPECT_EQ(job->exit.value().status(), static_cast<int>(ExitStatus::requeue));
+}
+
 // A coordinator that has taken over a job of three nodes at step 20.
 class Failover : public testing::Test {
  protected:

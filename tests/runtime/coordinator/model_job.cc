@@ -203,6 +203,7 @@ void ModelJob::answer_copy(AgentId id, const proto::Copy& copy) {
   answer.mutable_copied()->set_tier(copy.tier());
   answer.mutable_copied()->set_round(copy.round());
   answer.mutable_copied()->set_cpu_seconds(0.05);
+  answer.mutable_copied()->set_error(unlucky.erase(id) > 0 ? "the copy failed" : "");
   report(id, answer);
 }
 

@@ -57,6 +57,8 @@ class ModelJob {
   std::map<AgentId, Agent> agents;
   // Restores of these steps fail.
   std::set<Step> damaged;
+  // The next copy of each of these fails.
+  std::set<AgentId> unlucky;
   std::optional<proto::Exit> exit;
 
  private:
