@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <deque>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -56,17 +56,23 @@ class Remedies {
 class SpikeWatch {
  public:
   // Returns that median, if the loss is above `factor` times it.
-  std::optional<double> note(double loss, double factor) {
+  std::optional<double> note(Step step, double loss, double factor) {
+    // A job that has gone back had higher losses then than it came to have.
+    losses_.erase(losses_.lower_bound(step), losses_.end());
     if (losses_.size() >= kFewest) {
-      std::vector sorted(losses_.begin(), losses_.end());
+      std::vector<double> sorted;
+      sorted.reserve(losses_.size());
+      for (const auto& [earlier, each] : losses_) {
+        sorted.push_back(each);
+      }
       std::ranges::sort(sorted);
       if (const double median = sorted[sorted.size() / 2]; median > 0 && loss > factor * median) {
         return median;
       }
     }
-    losses_.push_back(loss);
+    losses_[step] = loss;
     if (losses_.size() > kMost) {
-      losses_.pop_front();
+      losses_.erase(losses_.begin());
     }
     return std::nullopt;
   }
@@ -75,7 +81,7 @@ class SpikeWatch {
   static constexpr std::size_t kFewest = 10;
   static constexpr std::size_t kMost = 50;
 
-  std::deque<double> losses_;
+  std::map<Step, double> losses_;
 };
 
 }  // namespace backstay::coordinator

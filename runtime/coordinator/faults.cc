@@ -125,11 +125,12 @@ void Coordinator::watch_stragglers() {
 }
 
 void Coordinator::watch_loss(double loss) {
-  const auto usual = spec_.spike_factor > 0 ? spikes_.note(loss, spec_.spike_factor) : std::nullopt;
+  const Step step = timeline_.newest;
+  const auto usual =
+      spec_.spike_factor > 0 ? spikes_.note(step, loss, spec_.spike_factor) : std::nullopt;
   if (!usual || stopping_ || disks_.halted() || relayout_since_) {
     return;
   }
-  const Step step = timeline_.newest;
   const std::string reason =
       fmt::format("had a loss of {:.4g} at step {}, where {:.4g} was usual", loss, step, *usual);
   if (checkpoint_before_spike(step)) {

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "runtime/coordinator/bad_numbers.h"
 #include "runtime/coordinator/stragglers.h"
 
 namespace backstay::coordinator {
@@ -131,6 +132,20 @@ TEST(Stragglers, OnlyARankThatStaysSlowIsNamedAndOnlyOnce) {
   EXPECT_THAT(stragglers_with([](int) { return 1.1F; }), IsEmpty());
   EXPECT_THAT(stragglers_with([](int) { return 0.5F; }), IsEmpty());
   EXPECT_THAT(stragglers_with([](int step) { return step % 30 < 15 ? 9.0F : 1.0F; }), IsEmpty());
+}
+
+TEST(SpikeWatch, AJobThatHasGoneBackIsNotJudgedByItsLaterLosses) {
+  SpikeWatch watch;
+  const auto note_falling_losses = [&](int first, int last) {
+    for (int step = first; step <= last; ++step) {
+      EXPECT_EQ(watch.note(Step(step), 1000.0 / step, 2), std::nullopt) << step;
+    }
+  };
+  note_falling_losses(1, 999);
+  EXPECT_NE(watch.note(Step(1000), 9, 2), std::nullopt);
+  EXPECT_NE(watch.note(Step(990), 9, 2), std::nullopt);
+  note_falling_losses(101, 120);
+  EXPECT_NE(watch.note(Step(121), 90, 2), std::nullopt);
 }
 
 }  // namespace
