@@ -4,6 +4,7 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 
 #include <utility>
 
@@ -77,6 +78,13 @@ Secret::Secret(std::string pem)
       SSL_CTX_use_PrivateKey(context, key.get()) != 1 ||
       X509_STORE_add_cert(SSL_CTX_get_cert_store(context), certificate.get()) != 1) {
     throw Error("it is not a key with its certificate: {}", last_reason());
+  }
+  // Otherwise every handshake would fail, and gRPC doesn't say why.
+  if (X509_check_host(certificate.get(), kName, 0, 0, nullptr) != 1) {
+    throw Error("its certificate is not for the name {}", kName);
+  }
+  if (X509_cmp_current_time(X509_get0_notAfter(certificate.get())) <= 0) {
+    throw Error("its certificate has expired");
   }
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);

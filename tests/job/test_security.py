@@ -7,13 +7,14 @@ import re
 import resource
 import stat
 import struct
+import subprocess
 from functools import partial
 from pathlib import Path
 
 import callers
 import pytest
 from callers import attend, connect, connect_with_tls, exchange, frames_in, message
-from jobs import ENDLESS, Job, wait_until
+from jobs import ENDLESS, ROOT, Job, wait_until
 
 SECRET = "office/secret.pem"
 # The first byte of a PieceReply that has the piece's index.
@@ -143,6 +144,30 @@ def test_idle_connections_keep_no_node_out_and_are_dropped(job, undisturbed):
         # All are still open at this end.
         wait_until(lambda: target.descriptors() < descriptors + 10, "the job to hang up")
     target.assert_unharmed(undisturbed)
+
+
+def secret_by_the_manual(name="backstay-job"):
+    manual = (ROOT / "docs" / "architecture.md").read_text()
+    (recipe,) = re.findall(r"BACKSTAY_SECRET=\$\((.*?)\)", manual, re.DOTALL)
+    return subprocess.check_output(recipe.replace("backstay-job", name), shell=True, text=True)
+
+
+def test_a_secret_made_by_the_manual_serves_control_and_replicas(job, monkeypatch):
+    monkeypatch.setenv("BACKSTAY_SECRET", secret_by_the_manual())
+    job.run("--simulate-nodes=2", "--replica-interval=2")
+
+    assert job.committed("replica") and not (job.persistent / SECRET).exists()
+
+
+def test_a_secret_that_no_handshake_would_accept_is_refused(job, monkeypatch):
+    monkeypatch.setenv("BACKSTAY_SECRET", secret_by_the_manual("another"))
+    assert "not for the name backstay-job" in job.run(status=2)
+
+    (job.folder / "pem").write_text(valid := secret_by_the_manual())
+    expire = ["openssl", "x509", "-in", "pem", "-signkey", "pem", "-days", "0"]
+    expired = subprocess.check_output(expire, cwd=job.folder, text=True)
+    monkeypatch.setenv("BACKSTAY_SECRET", expired + valid)
+    assert "has expired" in job.run(status=2)
 
 
 @pytest.mark.parametrize("umask", [0o077, 0o002], ids=oct)
