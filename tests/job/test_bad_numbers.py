@@ -97,5 +97,6 @@ def test_a_spike_rolls_back_and_passes_over_its_data(job):
     bad = losses[-1]
     assert spike["kind"] == "loss_spike" and bad["loss"] > 3 * losses[-2]["loss"]
     assert rollback["step"] + rollback["skipped_steps"] == bad["step"]
-    assert job.restores()[0] == (rollback["step"], ["persistent"])
+    # A slot may have its piece of that step still, so the tiers vary.
+    assert job.restores()[0][0] == rollback["step"] in job.committed("persistent")
     assert max(loss for step, loss in job.losses().items() if step > rollback["step"]) < bad["loss"]

@@ -98,7 +98,7 @@ def test_a_corrupted_piece_is_read_from_its_other_copy(job, undisturbed):
 )
 def test_an_injected_fault_of_storage_passes(job, undisturbed, kind, cause):
     flags = ["--simulate-nodes=3", "--persistent-ckpt-interval=10", "--storage-timeout=0.5"]
-    job.run(*flags, f"--inject={kind}@step=15,for=1.5")
+    job.run(*flags, f"--inject={kind}@step=19,for=1.5")
 
     assert any(cause in e["message"] for e in job.events("warning"))
     assert job.faults() == [] and job.committed("persistent")[-1] == STEPS

@@ -19,7 +19,10 @@ def follow(folder, sizes):
 
 def test_it_shrinks_from_four_nodes_to_two_and_grows_back(job, tmp_path_factory):
     flags = [*ELASTIC, "--network-interface=lo", "--replicas=2", "--replica-interval=5"]
-    nodes = [job.start(*flags, f"--node-rank={node}", steps=ENDLESS) for node in range(4)]
+    # Node 0 is to host the coordinator, so that it sees both losses.
+    nodes = [job.start(*flags, "--node-rank=0", steps=ENDLESS)]
+    job.wait_for("node_started")
+    nodes += [job.start(*flags, f"--node-rank={node}", steps=ENDLESS) for node in (1, 2, 3)]
     job.wait_for("committed", 2, tier="replica")
     for node in (1, 2):
         os.killpg(nodes[node].pid, signal.SIGKILL)
