@@ -28,6 +28,17 @@ if(BACKSTAY_FUZZ)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+set(BACKSTAY_SANITIZE "" CACHE STRING "address,undefined or thread; needs GCC")
+if(BACKSTAY_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
+  # Instrumented code sets off false warnings.
+  add_compile_options(-fsanitize=${BACKSTAY_SANITIZE} -fno-sanitize-recover=all -Wno-error)
+  # As a shared library beside ASan's, UBSan's runtime ignores log_path. Modules use the program's.
+  set(runtime
+    -fsanitize=${BACKSTAY_SANITIZE} -static-libasan -static-libubsan -static-libtsan -rdynamic)
+  add_link_options("$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${runtime}>")
+endif()
+
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 

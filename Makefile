@@ -5,7 +5,7 @@ VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/backstay/venv
 SOURCES = $(shell find base bench ckpt kernels runtime tests -name '*.cc' -o -name '*.h' \
   -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all configure demo test test-long fuzzers lint format bench bundle clean
+.PHONY: all configure demo test test-long test-sanitized fuzzers lint format bench bundle clean
 
 all: configure
 	ninja -C $(BUILD) backstay backstay-trainer
@@ -29,7 +29,12 @@ fuzzers: configure
 	  cmake -S . -B $(BUILD)/fuzz -G Ninja -DBACKSTAY_FUZZ=ON -DBACKSTAY_CUDA=OFF
 	ninja -C $(BUILD)/fuzz fuzzers
 
-test-long: fuzzers
+test-sanitized: configure
+	@scripts/install-python $(VENV) tests/requirements.txt
+	scripts/test-sanitized address,undefined $(BUILD)/asan $(VENV)
+	scripts/test-sanitized thread $(BUILD)/tsan $(VENV)
+
+test-long: fuzzers test-sanitized
 	@scripts/install-packages network
 	@scripts/install-python $(VENV) tests/requirements.txt
 	ninja -C $(BUILD)

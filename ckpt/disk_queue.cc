@@ -2,6 +2,9 @@
 
 #include <liburing.h>
 #include <unistd.h>
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -137,16 +140,30 @@ class Window {
   std::size_t in_flight_ = 0;
 };
 
+// liburing maps a ring by system calls of its own. So ThreadSanitizer must be told that one which
+// has the addresses of an earlier one comes after it.
+void note_mapping([[maybe_unused]] const io_uring& ring) {
+#ifdef __SANITIZE_THREAD__
+  for (void* memory : {ring.sq.ring_ptr, static_cast<void*>(ring.sq.sqes)}) {
+    __tsan_acquire(memory);
+    __tsan_release(memory);
+  }
+#endif
+}
+
 }  // namespace
 
 DiskQueue::DiskQueue(bool try_io_uring) : ring_(std::make_unique<io_uring>()) {
   if (!try_io_uring || io_uring_queue_init(kDepth, ring_.get(), 0) < 0) {
     ring_.reset();
+  } else {
+    note_mapping(*ring_);
   }
 }
 
 DiskQueue::~DiskQueue() {
   if (ring_) {
+    note_mapping(*ring_);
     io_uring_queue_exit(ring_.get());
   }
 }

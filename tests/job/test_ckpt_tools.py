@@ -318,6 +318,7 @@ def test_an_export_of_a_damaged_checkpoint_leaves_no_file(trained):
     assert not (trained.folder / "out").exists()
 
 
+@pytest.mark.memory
 def test_long_work_shows_its_progress_on_a_terminal_in_bounded_memory(tmp_path):
     size = 1 << 30
     with (tmp_path / "zeros.safetensors").open("wb") as file:
