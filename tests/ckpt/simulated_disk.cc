@@ -209,8 +209,8 @@ int __wrap_fsync(int file) {
   return DiskCalls::fsync(file);
 }
 // A sanitizer's runtime makes the folder of its reports before instrumented code can run.
-[[gnu::no_sanitize("address", "thread", "undefined")]] int __wrap_mkdir(const char* path,
-                                                                        unsigned mode) {
+__attribute__((no_sanitize("address", "thread", "undefined"))) int __wrap_mkdir(const char* path,
+                                                                                unsigned mode) {
   return active != nullptr ? DiskCalls::mkdir(path, mode) : __real_mkdir(path, mode);
 }
 int __wrap_rmdir(const char* path) {
