@@ -8,5 +8,6 @@ if(BACKSTAY_CUDA)
 endif()
 
 add_library(faulty_storage MODULE faulty_storage.cc)
+target_compile_options(faulty_storage PRIVATE -fno-sanitize=all)
 set_target_properties(faulty_storage PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

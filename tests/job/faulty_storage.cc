@@ -2,6 +2,8 @@
 // $FAULTY_SWITCH is a link to "full", "failing" or "silent".
 
 #include <dlfcn.h>
+#include <linux/fcntl.h>
+#include <sys/syscall.h>
 #include <sys/types.h>
 #include <unistd.h>
 
@@ -11,6 +13,9 @@
 #include <string>
 
 namespace {
+
+// A sanitizer's runtime makes the folder of its reports before this is set, and before `new` works.
+const bool kLoaded = std::getenv("FAULTY_FOLDER") != nullptr;
 
 std::string target_of(const std::string& link) {
   char target[PATH_MAX];
@@ -53,7 +58,8 @@ int openat(int folder, const char* path, int flags, unsigned mode) {
   return pass_on<int>("openat", is_refused(path, false), folder, path, flags, mode);
 }
 int mkdir(const char* path, unsigned mode) {
-  return pass_on<int>("mkdir", is_refused(path, false), path, mode);
+  return kLoaded ? pass_on<int>("mkdir", is_refused(path, false), path, mode)
+                 : static_cast<int>(syscall(SYS_mkdirat, AT_FDCWD, path, mode));
 }
 int unlink(const char* path) noexcept {
   return pass_on<int>("unlink", is_refused(path, false), path);

@@ -11,7 +11,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BACKSTAY = Path(os.environ.get("BACKSTAY_BUILD", ROOT / "build")).resolve() / "bin" / "backstay"
-PATIENCE = 120
+# Then most of a process's memory is the sanitizer's, and no bound on it holds.
+SANITIZED = "BACKSTAY_SANITIZE" in os.environ
+PATIENCE = 600 if SANITIZED else 120
 # Small enough for hundreds of steps a second, with several chunks in each of four pieces.
 MODEL = [
     *("--num-layers=2", "--hidden-size=96", "--num-attention-heads=4", "--num-query-groups=2"),

@@ -9,7 +9,7 @@ import subprocess
 
 import numpy
 import pytest
-from jobs import BACKSTAY, ROOT, STEPS, Job, backstay, ckpt, fingerprint, flip_byte
+from jobs import BACKSTAY, ROOT, SANITIZED, STEPS, Job, backstay, ckpt, fingerprint, flip_byte
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -318,7 +318,7 @@ def test_an_export_of_a_damaged_checkpoint_leaves_no_file(trained):
     assert not (trained.folder / "out").exists()
 
 
-@pytest.mark.memory
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer needs more address space")
 def test_long_work_shows_its_progress_on_a_terminal_in_bounded_memory(tmp_path):
     size = 1 << 30
     with (tmp_path / "zeros.safetensors").open("wb") as file:

@@ -14,7 +14,7 @@ from pathlib import Path
 import callers
 import pytest
 from callers import attend, connect, connect_with_tls, exchange, frames_in, message
-from jobs import ENDLESS, ROOT, Job, wait_until
+from jobs import ENDLESS, ROOT, SANITIZED, Job, wait_until
 
 SECRET = "office/secret.pem"
 # The first byte of a PieceReply that has the piece's index.
@@ -123,7 +123,7 @@ def test_garbage_and_oversized_lengths_harm_nothing(job, undisturbed):
             exchange(partial(connect_with_tls, port, target.secret), garbage, enough=bool)
 
     wait_until(lambda: target.descriptors() < descriptors + 10, "the connections to be closed")
-    assert target.private_mebibytes() < memory + 32
+    assert SANITIZED or target.private_mebibytes() < memory + 32
     target.assert_unharmed(undisturbed)
 
 
@@ -139,7 +139,7 @@ def test_idle_connections_keep_no_node_out_and_are_dropped(job, undisturbed):
         for connection in idle[::2]:
             connection.sendall(HANDSHAKE)
         target.wait_for_replicas()
-        assert target.private_mebibytes() < memory + 64
+        assert SANITIZED or target.private_mebibytes() < memory + 64
 
         # All are still open at this end.
         wait_until(lambda: target.descriptors() < descriptors + 10, "the job to hang up")

@@ -16,11 +16,12 @@ namespace {
 // swapcontext() makes a system call, so it only starts a fiber.
 using Place = std::array<void*, 5>;
 
-[[gnu::noinline]] void jump_to(Place& place) {
+// ASan would take a jump for the unwinding of one stack.
+__attribute__((noinline, no_sanitize("address"))) void jump_to(Place& place) {
   __builtin_longjmp(place.data(), 1);
 }
 
-[[gnu::noinline]] void switch_to(Place& from, Place& to) {
+__attribute__((noinline, no_sanitize("address"))) void switch_to(Place& from, Place& to) {
   if (__builtin_setjmp(from.data()) == 0) {
     jump_to(to);
   }
