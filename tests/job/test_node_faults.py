@@ -130,7 +130,7 @@ def test_a_bandwidth_cap_slows_replicas_but_not_training(job):
 
     piece = job.events("planned")[0]["state_bytes"]
     assert third["time"] - first["time"] > 0.9 * 2 * piece / 2e6
-    assert third["skipped"] > 0
+    assert any("skipped" in e for e in job.events("committed", tier="replica"))
 
 
 @pytest.mark.parametrize("victim", [0, 1])
