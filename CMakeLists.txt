@@ -6,11 +6,18 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_INSTALL_LIBDIR lib)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+
+# pip has no Makefile to do this first.
+if(SKBUILD)
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/install-packages build
+    COMMAND_ERROR_IS_FATAL ANY)
+endif()
 
 find_program(CCACHE ccache)
 if(CCACHE)
@@ -42,6 +49,10 @@ endif()
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
+# Our vector code needs a size that is known at compile time, and SSE isn't worth its build time.
+set(BACKSTAY_HIGHWAY_TARGETS
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
 include(kernels/cuda/toolkit.cmake)
 
 add_subdirectory(base)
@@ -49,6 +60,8 @@ add_subdirectory(proto)
 add_subdirectory(ckpt)
 add_subdirectory(kernels)
 add_subdirectory(runtime)
+add_subdirectory(python)
+add_subdirectory(examples)
 add_subdirectory(bench/ckpt)
 add_subdirectory(bench/coordinator)
 

@@ -2,13 +2,13 @@
 
 BUILD ?= build
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/backstay/venv
-SOURCES = $(shell find base bench ckpt kernels runtime tests -name '*.cc' -o -name '*.h' \
-  -o -name '*.cu' -o -name '*.cuh')
+SOURCES = $(shell find base bench ckpt examples include kernels runtime tests -name '*.cc' \
+  -o -name '*.c' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: all configure demo test test-long test-sanitized fuzzers lint format bench bundle clean
 
 all: configure
-	ninja -C $(BUILD) backstay backstay-trainer
+	ninja -C $(BUILD) programs
 
 configure:
 	@scripts/install-packages build

@@ -34,3 +34,13 @@ struct adl_serializer<std::optional<Value>> {
 };
 
 }  // namespace nlohmann
+
+namespace backstay {
+
+inline std::string to_msgpack(const nlohmann::json& value) {
+  std::string bytes;
+  nlohmann::json::to_msgpack(value, bytes);
+  return bytes;
+}
+
+}  // namespace backstay

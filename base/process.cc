@@ -6,9 +6,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <mutex>
+#include <set>
 
 #include "base/error.h"
 
@@ -33,14 +36,13 @@ std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
   return pointers;
 }
 
-// posix_spawn can't tie the child's life to ours, and fork would copy our page tables.
-pid_t run_in_child(char* const* arguments, char* const* environment, int inherited) {
-  const pid_t parent = getpid();
+// posix_spawn can't tie the child's life to ours, and fork would copy our page tables. `prepare`
+// runs in the child, which shares our memory.
+template <class Prepare>
+pid_t run_in_child(char* const* arguments, char* const* environment, Prepare prepare) {
   const pid_t pid = vfork();
   if (pid == 0) {
-    die_with(parent);
-    setpgid(0, 0);
-    fcntl(inherited, F_SETFD, 0);
+    prepare();
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -48,6 +50,15 @@ pid_t run_in_child(char* const* arguments, char* const* environment, int inherit
     _exit(kCouldNotRun);
   }
   return pid;
+}
+
+// The children that a Process owns.
+std::mutex owned_mutex;
+std::set<pid_t> owned;
+
+void disown(pid_t pid) {
+  const std::scoped_lock lock(owned_mutex);
+  owned.erase(pid);
 }
 
 // A pipe that nobody writes. When one end closes, the kernel sends the other's signal, and so it
@@ -75,18 +86,52 @@ std::string ProcessEnd::describe() const {
                      : fmt::format("exited with status {}", status);
 }
 
+Process::Process(pid_t pid) : pid_(pid) {
+  const std::scoped_lock lock(owned_mutex);
+  owned.insert(pid);
+}
+
 Process Process::spawn(const std::vector<std::string>& arguments,
-                       const std::vector<std::string>& settings, const Fd& inherited) {
+                       const std::vector<std::string>& settings, const Fd& inherited,
+                       const Outputs& outputs) {
   std::vector<char*> argv = pointers_to(arguments);
   argv.push_back(nullptr);
   std::vector<char*> environment = pointers_to(settings);
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    environment.push_back(*entry);
+    const std::string_view name(*entry, std::strcspn(*entry, "=") + 1);
+    if (std::ranges::none_of(settings, [&](const auto& each) { return each.starts_with(name); })) {
+      environment.push_back(*entry);
+    }
   }
   environment.push_back(nullptr);
-  Process child(
-      checked(run_in_child(argv.data(), environment.data(), inherited.get()), "run", argv[0]));
-  child.tether_ = tether(child.pid_);
+  const auto prepare = [&, parent = getpid()] {
+    die_with(parent);
+    setpgid(0, 0);
+    fcntl(inherited.get(), F_SETFD, 0);
+    dup2(outputs[0].get(), STDOUT_FILENO);
+    dup2(outputs[1].get(), STDERR_FILENO);
+  };
+  return adopt(checked(run_in_child(argv.data(), environment.data(), prepare), "run", argv[0]));
+}
+
+void Process::detach(const std::vector<std::string>& arguments, const Fd& inherited) {
+  std::vector<char*> argv = pointers_to(arguments);
+  argv.push_back(nullptr);
+  checked(access(argv[0], X_OK), "run", argv[0]);
+  const pid_t middle = vfork();
+  if (middle == 0) {
+    run_in_child(argv.data(), environ, [&] {
+      setsid();
+      fcntl(inherited.get(), F_SETFD, 0);
+    });
+    _exit(0);
+  }
+  TEMP_FAILURE_RETRY(waitpid(checked(middle, "run", argv[0]), nullptr, 0));
+}
+
+Process Process::adopt(pid_t pid) {
+  Process child(pid);
+  child.tether_ = tether(pid);
   return child;
 }
 
@@ -107,6 +152,7 @@ Process::~Process() {
   if (pid_ != 0 && !end_) {
     signal(SIGKILL);
     TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
+    disown(pid_);
   }
 }
 
@@ -118,8 +164,10 @@ void Process::signal(int number) const {
 }
 
 const std::optional<ProcessEnd>& Process::ended() {
-  int status = 0;
-  if (!end_ && waitpid(pid_, &status, WNOHANG) == pid_) {
+  int status = SIGKILL;
+  // One that died before it was adopted may have been buried.
+  if (!end_ && waitpid(pid_, &status, WNOHANG) != 0) {
+    disown(pid_);
     end_ = WIFSIGNALED(status) ? ProcessEnd{WTERMSIG(status)} : ProcessEnd{0, WEXITSTATUS(status)};
   }
   return end_;
@@ -128,6 +176,19 @@ const std::optional<ProcessEnd>& Process::ended() {
 bool Process::stopped() const {
   siginfo_t info{};
   return !end_ && waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0;
+}
+
+void take_orphans() {
+  checked(prctl(PR_SET_CHILD_SUBREAPER, 1), "become", "the parent of orphans");
+}
+
+void bury_orphans() {
+  const std::scoped_lock lock(owned_mutex);
+  siginfo_t info{};
+  while (waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0 &&
+         !owned.contains(info.si_pid) && getpgid(info.si_pid) != getpgrp()) {
+    waitpid(std::exchange(info.si_pid, 0), nullptr, 0);
+  }
 }
 
 Signals::Signals(std::initializer_list<int> numbers) {

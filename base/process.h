@@ -23,14 +23,23 @@ struct ProcessEnd {
   std::string describe() const;
 };
 
+// Standard output and error. One that isn't open stays as ours is.
+using Outputs = std::array<Fd, 2>;
+
 // Owns a child process, which is killed when this object or the thread that made it goes.
 class Process {
  public:
   // Runs a program in a process group of its own, with no signals blocked, with `settings`
-  // ("NAME=value") added to the environment, and with `inherited` open. The whole group is killed
-  // when this object or this process goes.
+  // ("NAME=value") in the environment, and with `inherited` open. The whole group is killed when
+  // this object or this process goes.
   static Process spawn(const std::vector<std::string>& arguments,
-                       const std::vector<std::string>& settings, const Fd& inherited);
+                       const std::vector<std::string>& settings, const Fd& inherited,
+                       const Outputs& outputs = {});
+  // Runs a program in a session of its own, which outlives this process and is not its child.
+  static void detach(const std::vector<std::string>& arguments, const Fd& inherited);
+  // Takes over a descendant that leads a process group and has become our child. See
+  // take_orphans().
+  static Process adopt(pid_t pid);
   // Runs `body` in a copy of this process, which must have only one thread.
   static Process fork(const std::function<int()>& body);
 
@@ -47,12 +56,17 @@ class Process {
   bool stopped() const;
 
  private:
-  explicit Process(pid_t pid) : pid_(pid) {}
+  explicit Process(pid_t pid);
 
   pid_t pid_;
   std::optional<ProcessEnd> end_;
   std::array<Fd, 2> tether_;
 };
+
+// Makes this process the parent of its descendants whose own parents die.
+void take_orphans();
+// Collects those that have ended, unless a Process owns them or they are of our own group.
+void bury_orphans();
 
 // Signals as a descriptor to poll. It blocks them, and SIGPIPE, in this thread and in threads that
 // start later, so make it before any other thread.

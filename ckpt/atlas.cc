@@ -166,8 +166,12 @@ const StoredTensor* Atlas::find(const LogicalTensor& tensor) const {
   const auto named = std::ranges::equal_range(
       tensors_, tensor.name, {},
       [](const StoredTensor& each) -> const std::string& { return each.tensor.name; });
-  if (named.empty() || named.front().tensor.owner.has_value() != tensor.owner.has_value()) {
+  if (named.empty()) {
     return nullptr;
+  }
+  // A job of one rank has no per-rank values, and may grow or have shrunk.
+  if (!named.front().tensor.owner || !tensor.owner) {
+    return &named.front();
   }
   const auto own = std::ranges::lower_bound(
       named, tensor.owner, {}, [](const StoredTensor& each) { return each.tensor.owner; });

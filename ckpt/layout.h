@@ -59,6 +59,10 @@ struct Layout {
   }
 };
 
+// The per-rank bytes that hold a program's plain values, and say how many of them are in use. It is
+// the one tensor that may be loaded at another length.
+constexpr const char* kValuesName = "backstay.values";
+
 constexpr std::uint64_t kLargestChunk = 16 * kMiB;
 // Far beyond any real tensor or piece, and far enough from overflow to compute freely.
 constexpr std::int64_t kMostElements = std::int64_t{1} << 48;

@@ -48,6 +48,20 @@ void check_same_model(const Atlas& atlas, const SlotSet& slots) {
   }
 }
 
+// The layout's slices, with a program's plain values cut to the length that is stored.
+std::vector<Slice> fitted(std::vector<Slice> slices, const Atlas& atlas) {
+  for (Slice& slice : slices) {
+    const StoredTensor* stored =
+        slice.tensor.name == kValuesName ? atlas.find(slice.tensor) : nullptr;
+    if (stored != nullptr && stored->tensor.dtype == slice.tensor.dtype) {
+      const std::int64_t room = slice.count;
+      slice = whole(stored->tensor, slice.offset);
+      slice.count = std::min(slice.count, room);
+    }
+  }
+  return slices;
+}
+
 }  // namespace
 
 void check_same_model(const SlotSet& slots, Store& store, CheckpointId id) {
@@ -67,7 +81,7 @@ std::vector<std::string> reshard_piece(SlotSet& slots, Store& store, CheckpointI
   check_same_model(reader.atlas(), slots);
   const int index = slots.evict_for(id);
   const auto slot = slots.slot(index);
-  reader.read(layout.slices, slot->state());
+  reader.read(fitted(layout.slices, reader.atlas()), slot->state());
   for (std::size_t chunk = 0; chunk < layout.chunks(); ++chunk) {
     const Bytes rest = slot->state().subspan(chunk * layout.chunk_bytes);
     slot->checksums()[chunk] = checksum(rest.first(std::min(layout.chunk_bytes, rest.size())));

@@ -40,6 +40,11 @@ class SlotSource : public PieceSource {
 
 }  // namespace
 
+std::unique_ptr<PieceSource> open_slot(std::shared_ptr<const Slot> slot, PieceInfo info) {
+  info.checksums.assign(slot->checksums().begin(), slot->checksums().end());
+  return std::make_unique<SlotSource>(info, std::move(slot));
+}
+
 SlotSet::SlotSet(Rank rank, std::int64_t ranks, std::shared_ptr<const Layout> layout)
     : rank_(rank),
       ranks_(ranks),
@@ -106,14 +111,12 @@ std::unique_ptr<PieceSource> SlotSet::open(CheckpointId id) const {
   if (!index) {
     return nullptr;
   }
-  auto holder = slot(*index);
-  const auto checksums = holder->checksums();
-  const PieceInfo info{id, rank_, ranks_, layout_, {checksums.begin(), checksums.end()}};
+  auto source = open_slot(slot(*index), {id, rank_, ranks_, layout_});
   // Had the slot been reused meanwhile, these could be the checksums of its next contents.
   if (table().contents(*index) != id) {
     return nullptr;
   }
-  return std::make_unique<SlotSource>(info, std::move(holder));
+  return source;
 }
 
 int SlotSet::evict_for(CheckpointId id) {

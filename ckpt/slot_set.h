@@ -11,6 +11,9 @@
 
 namespace backstay::ckpt {
 
+// A slot's bytes as the piece that `info` describes, with the slot's checksums.
+std::unique_ptr<PieceSource> open_slot(std::shared_ptr<const Slot> slot, PieceInfo info);
+
 // The slots that an agent owns for one rank's pieces, be the rank its own or a peer's, with their
 // table. Thread-safe, but only one thread or process at a time may write to the slots.
 class SlotSet {

@@ -25,9 +25,7 @@ target_link_libraries(backstay_kernels
 # Only the multiply-adds that the source spells out are fused, so that every copy of a loop rounds
 # alike.
 target_compile_options(backstay_kernels PRIVATE -ffp-contract=off)
-# The kernels need vectors of a size known at compile time, and SSE isn't worth its build time.
-target_compile_definitions(backstay_kernels PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+target_compile_definitions(backstay_kernels PRIVATE ${BACKSTAY_HIGHWAY_TARGETS})
 set_source_files_properties(cpu/gloo_transport.cc PROPERTIES
   COMPILE_OPTIONS "-idirafter${CMAKE_CURRENT_SOURCE_DIR}/cpu/fallback")
 

@@ -1,4 +1,5 @@
 add_subdirectory(rank)
+add_subdirectory(capi)
 add_subdirectory(report)
 add_subdirectory(coordinator)
 add_subdirectory(agent)

@@ -65,11 +65,28 @@ class Agent {
       steward_.advance(now_);
     }
     stream_.reset();
+    if (!failure_ && options_.spec.program == coordinator::Program::script) {
+      await_scripts();
+    }
     ranks_.signal_all(SIGKILL);
     return failure_ ? *failure_ : *steward_.outcome();
   }
 
  private:
+  // A script that never joined may have its own way to save.
+  void await_scripts() {
+    const Instant deadline = now() + options_.script.shutdown_timeout;
+    ranks_.ask_to_exit(stop_signal_);
+    while (ranks_.any_is_exiting(now_) && now() < deadline && !failure_) {
+      pollfd signalled{signals_.fd().get(), POLLIN, 0};
+      poll(&signalled, 1, kTickMilliseconds);
+      now_ = clock_.read();
+      while (const auto number = signals_.next()) {
+        on_signal(*number);
+      }
+    }
+  }
+
   Reporter reporter() {
     return [this](proto::Report report) { send(std::move(report)); };
   }
@@ -88,7 +105,8 @@ class Agent {
     for (const int socket : ranks_.sockets()) {
       sources.push_back({socket, POLLIN, 0});
     }
-    poll(sources.data(), sources.size(), kTickMilliseconds);
+    poll(sources.data(), sources.size(),
+         ranks_.is_pressed() ? kTickMilliseconds / 20 : kTickMilliseconds);
   }
 
   // On the link's thread.
@@ -175,6 +193,7 @@ class Agent {
     if (number == SIGINT && now_ - *interrupted_at_ >= kSecondInterrupt) {
       failure_ = {ExitStatus::failed, "interrupted again, so the last steps were not saved"};
     } else if (number != SIGCHLD) {
+      stop_signal_ = number;
       steward_.stop(signal_name(number));
     }
   }
@@ -193,6 +212,7 @@ class Agent {
   Instant now_;
   Steward steward_;
   std::optional<Instant> interrupted_at_;
+  int stop_signal_ = SIGTERM;
   std::optional<Outcome> failure_;
   std::shared_ptr<CoordinatorStream> stream_;
   Election election_;

@@ -30,15 +30,18 @@ class RankControl {
  public:
   virtual ~RankControl() = default;
 
-  // Ends the generation, and brings every rank of the node to life and to a halt.
+  // Ends the generation, and brings every rank of the node to life and to a halt. A script's ranks
+  // are ended instead, and count as parked once they are gone, until they are launched.
   virtual void prepare(Post post, Instant now) = 0;
   virtual bool all_parked() const = 0;
   // Once all are parked, what each has declared.
   virtual std::vector<Declaration> declarations() const = 0;
+  // Where the next launch's ranks are to meet, if this is a script's node 0.
+  virtual proto::Rendezvous rendezvous() { return {}; }
   // `slots` are the ranks' own, in order, and hold `start`.
   virtual void resume(const proto::Resume& resume, std::optional<ckpt::CheckpointId> start,
                       const SlotSets& slots, Instant now) = 0;
-  // Takes an Exchanged, a Pace, a Proceed or a Condemn.
+  // Takes a Launch, an Exchanged, a Pace, a Proceed or a Condemn.
   virtual void pass_on(const proto::Command& command, Instant now) = 0;
   // Stops training, with the ranks' state left in their slots.
   virtual void halt() = 0;

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,6 +26,46 @@ struct Replication {
   std::uint64_t bandwidth = 0;
 };
 
+// Which of a local rank's streams: 1 for standard output, 2 for standard error, 3 for both. The key
+// -1 stands for every rank.
+using StreamChoice = std::map<int, int>;
+
+// Where a script's output goes. The names and meanings are torchrun's.
+struct ScriptLogs {
+  StreamChoice redirects;
+  StreamChoice tee;
+  // The local ranks that reach the console. Empty for all.
+  std::set<int> shown;
+  std::string prefix = "[${role_name}${local_rank}]:";
+  // By stream: teed lines with any of these go to a further file.
+  std::array<std::vector<std::string>, 2> duplicated;
+};
+
+// One of several agents that srun has started on a host.
+struct Task {
+  int local_id = 0;
+  int on_host = 1;
+  int host = 0;
+  int hosts = 1;
+};
+
+// How a script's ranks are started, beyond AgentOptions::command.
+struct Script {
+  // The program that imports PyTorch once and forks ranks. Empty if they start cold.
+  std::vector<std::string> warm_host;
+  // Where in the command --local-rank=N goes, if it does.
+  std::optional<std::size_t> local_rank_at;
+  bool virtual_local_rank = false;
+  std::string role = "default";
+  std::string run_id;
+  Seconds shutdown_timeout{};
+  std::optional<Task> task;
+  ScriptLogs logs;
+  // For a guest: the socket to it.
+  int guest_socket = -1;
+  int guest_pid = 0;
+};
+
 // All that one node agent needs to know.
 struct AgentOptions {
   coordinator::JobSpec spec;
@@ -31,6 +73,7 @@ struct AgentOptions {
   // The program that each rank runs, in a job of so many nodes.
   std::function<std::vector<std::string>(int nodes)> command;
 
+  Script script;
   // For the ranks, unless the user has set them.
   std::map<std::string, std::string> environment;
   // These end in the job's name. The local one is empty when that tier is off, and the

@@ -1,12 +1,12 @@
 #include "runtime/agent/rank_process.h"
 
-#include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <csignal>
-#include <cstdlib>
 #include <utility>
 
+#include "base/socket.h"
 #include "base/units.h"
 
 namespace backstay::agent {
@@ -21,39 +21,56 @@ constexpr Seconds kSilentLimit{60};
 constexpr Seconds kExitLimit{2};
 constexpr Seconds kSendPatience{1};
 
-std::vector<std::string> environment_for(const AgentOptions& options, const Fd& socket) {
-  std::vector<std::string> settings{fmt::format("{}={}", rank::kSocketVariable, socket.get())};
-  for (const auto& [name, value] : options.environment) {
-    if (std::getenv(name.c_str()) == nullptr) {
-      settings.push_back(fmt::format("{}={}", name, value));
-    }
-  }
-  return settings;
-}
-
 }  // namespace
 
-struct RankProcess::SocketPair {
-  SocketPair() {
-    std::array<int, 2> ends{};
-    checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "open",
-            "a socket to a rank");
-    ours = Fd(ends[0]);
-    theirs = Fd(ends[1]);
-    set_patience(ours, kSendPatience);
+RankSocket::RankSocket() {
+  auto ends = rank::socket_pair();
+  ours = std::move(ends[0]);
+  theirs = std::move(ends[1]);
+  set_patience(ours, kSendPatience);
+}
+
+std::string RankSocket::setting() const {
+  struct stat status {};
+  checked(fstat(theirs.get(), &status), "examine", "a socket to a rank");
+  return fmt::format("{}={}:{}", rank::kSocketVariable, theirs.get(), status.st_ino);
+}
+
+RankProcess::RankProcess(Process process, Fd socket, std::optional<rank::Channel> last_words)
+    : channel_(std::move(socket)),
+      last_words_(std::move(last_words)),
+      process_(std::move(process)),
+      pid_(process_->pid()) {}
+
+RankProcess::RankProcess(int guest_pid, Fd socket) : channel_(std::move(socket)), pid_(guest_pid) {
+  set_patience(channel_.socket(), kSendPatience);
+}
+
+void RankProcess::list_sockets(std::vector<int>& numbers) const {
+  for (const rank::Channel* each : {&channel_, last_words_ ? &*last_words_ : nullptr}) {
+    if (each != nullptr && !each->closed()) {
+      numbers.push_back(each->socket().get());
+    }
   }
+}
 
-  Fd ours;
-  Fd theirs;
-};
+void RankProcess::signal(int number) const {
+  if (process_) {
+    process_->signal(number);
+  }
+}
 
-RankProcess::RankProcess(const AgentOptions& options, int nodes)
-    : RankProcess(options, nodes, SocketPair()) {}
+bool RankProcess::has_ended() {
+  return process_ ? process_->ended().has_value() : channel_.closed();
+}
 
-RankProcess::RankProcess(const AgentOptions& options, int nodes, SocketPair sockets)
-    : channel_(std::move(sockets.ours)),
-      process_(Process::spawn(options.command(nodes), environment_for(options, sockets.theirs),
-                              sockets.theirs)) {}
+bool RankProcess::has_ended_well() {
+  if (!process_) {
+    return has_left_;
+  }
+  const auto& end = process_->ended();
+  return end && end->signal == 0 && end->status == 0;
+}
 
 void RankProcess::assign(const rank::Placement& placement, Instant now) {
   const Fd memory = create_shared_memory("backstay-pulse", sizeof(rank::Pulse));
@@ -63,7 +80,7 @@ void RankProcess::assign(const rank::Placement& placement, Instant now) {
 }
 
 int RankProcess::stop_signal() {
-  const int fatal = process_.ended() ? process_.ended()->signal : 0;
+  const int fatal = process_ && process_->ended() ? process_->ended()->signal : 0;
   return fatal == SIGTERM || fatal == SIGUSR1 ? fatal : pulse().signal.load();
 }
 
@@ -72,31 +89,49 @@ void RankProcess::note_failure(std::string message, Instant now) {
   exiting_since_ = now;
 }
 
+void RankProcess::hear_last_words(Instant now) {
+  if (auto words = last_words_ ? last_words_->receive_frame() : std::nullopt; words && !failure_) {
+    note_failure(std::move(words->bytes), now);
+  }
+}
+
+std::optional<Seconds> RankProcess::failing_for(Instant now) const {
+  return failure_ ? std::optional(now - *exiting_since_) : std::nullopt;
+}
+
 Verdict RankProcess::post_mortem() {
   if (failure_) {
     return {FaultKind::rank_failed, "failed: " + *failure_};
   }
-  const ProcessEnd end = *process_.ended();
+  if (!process_) {
+    return {FaultKind::rank_failed, "ended before its training did"};
+  }
+  const ProcessEnd end = *process_->ended();
   return {end.signal != 0 ? FaultKind::rank_killed : FaultKind::rank_failed, end.describe()};
 }
 
 std::optional<Verdict> RankProcess::examine(Instant now) {
-  if (const std::uint64_t beats = pulse().beats; std::exchange(beats_, beats) != beats) {
+  // Its user may be debugging it.
+  if (!process_) {
+    return std::nullopt;
+  }
+  const std::uint64_t beats = pulse().beats;
+  // With no heartbeat, not being stopped is the one sign of life.
+  if (std::exchange(beats_, beats) != beats || ((beats == 0 || has_left_) && !is_stopped())) {
     last_beat_ = now;
   }
   const Seconds silence = now - last_beat_;
-  if (silence >= kStoppedLimit && process_.stopped()) {
+  if (silence >= kStoppedLimit && is_stopped()) {
     return Verdict{FaultKind::rank_hung, "was stopped by a signal", silence};
   }
-  if (channel_.closed() && !exiting_since_) {
+  if (channel_.closed() && has_joined() && !has_left_ && !exiting_since_) {
     exiting_since_ = now;
   }
   if (exiting_since_ && now - *exiting_since_ >= kExitLimit) {
     return Verdict{FaultKind::rank_failed,
                    failure_ ? "failed: " + *failure_ : "left the job, but didn't exit", kExitLimit};
   }
-  // Before its first beat it is starting, which has a timeout of its own.
-  if (beats_ > 0 && silence >= kSilentLimit) {
+  if (silence >= kSilentLimit) {
     return Verdict{FaultKind::rank_hung, "had no heartbeat for " + format_duration(silence),
                    silence};
   }

@@ -8,7 +8,7 @@
 
 #include "proto/coordinator.pb.h"
 #include "runtime/agent/controls.h"
-#include "runtime/agent/rank_process.h"
+#include "runtime/agent/starter.h"
 #include "runtime/coordinator/generation_tally.h"
 
 namespace backstay::agent {
@@ -21,6 +21,8 @@ class Ranks final : public RankControl {
 
   // The sockets that service() reads.
   std::vector<int> sockets() const;
+  // Whether service() has something to do within milliseconds, with no sign on any of them.
+  bool is_pressed() const;
   // Hears from the ranks, judges them, and replaces the dead if the node is preparing.
   void service(Instant now);
   // Set once a rank has had a signal to stop.
@@ -29,6 +31,7 @@ class Ranks final : public RankControl {
   void prepare(Post post, Instant now) override;
   bool all_parked() const override;
   std::vector<Declaration> declarations() const override;
+  proto::Rendezvous rendezvous() override;
   void resume(const proto::Resume& resume, std::optional<ckpt::CheckpointId> start,
               const SlotSets& slots, Instant now) override;
   void pass_on(const proto::Command& command, Instant now) override;
@@ -44,8 +47,13 @@ class Ranks final : public RankControl {
   void signal_all(int number);
   void afflict(Rank rank, rank::Affliction affliction);
 
+  // At the job's end: signals the ranks of a script that has never joined, and kills all others.
+  void ask_to_exit(int number);
+  bool any_is_exiting(Instant now);
+
  private:
-  enum class Mode { idle, preparing, training };
+  // While clearing, a script's ranks are ended ahead of a launch.
+  enum class Mode { idle, clearing, preparing, training };
 
   struct Seat {
     Rank rank;
@@ -55,6 +63,10 @@ class Ranks final : public RankControl {
     // It has been resumed in this process, and hasn't finished.
     bool training = false;
     bool condemned = false;
+    // Though condemned, it has a moment for its exit hooks.
+    bool is_exiting = false;
+    // Its script has run to its end.
+    bool exited = false;
     // The coordinator wants it replaced, but its process hasn't gone yet.
     bool awaited = false;
     // When it last parked, completed a step or was told to stop.
@@ -68,25 +80,30 @@ class Ranks final : public RankControl {
     Instant sentence_due;
   };
 
+  // rank_reports.cc: what ranks say, and what the coordinator is told of it.
   void hear(Seat& seat, rank::Message message, Instant now);
   void on_park(Seat& seat, rank::Park park, Instant now);
   void on_step(Seat& seat, const rank::StepDone& done, Instant now);
-  std::optional<Verdict> judge_progress(const Seat& seat, Instant now) const;
   void on_rejection(const rank::Rejection& rejection);
+  void on_finish(Step step);
+  void on_exit(Seat& seat);
+  void abort(ExitStatus status, const std::string& message);
+
+  // ranks.cc: starting, judging and ending them.
+  std::optional<Verdict> judge_progress(const Seat& seat, Instant now) const;
+  void clear();
+  void launch(const proto::Launch& order, Instant now);
   void judge(Seat& seat, bool ended, Instant now);
   void sentence(Seat& seat, proto::Fault fault, Instant now);
   void condemn(Seat& seat, proto::Fault fault);
   void broadcast(const rank::Message& message);
   Seat* find(Rank rank);
-  void start(Seat& seat, Instant now);
-  void refill_standbys(std::size_t count);
-  void abort(ExitStatus status, const std::string& message);
+  void start(Seat& seat, Instant now, const proto::Launch& launch = {});
 
   const AgentOptions& options_;
   Reporter report_;
+  const std::unique_ptr<Starter> starter_;
   std::vector<Seat> seats_;
-  std::vector<std::unique_ptr<RankProcess>> standbys_;
-  // The size of job that the standbys were started for.
   int nodes_;
   std::optional<std::string> stop_request_;
   Mode mode_ = Mode::idle;

@@ -40,6 +40,7 @@ void Steward::on_link(proto::Join join, Instant now) {
   if (lost_node_) {
     join.set_lost_node(lost_node_->value);
   }
+  join.set_launches(launches_);
   join.set_lost_coordinator(lost_coordinator_);
   join.set_seconds_since_loss((now - lost_at_).count());
   tiers_.list_disk(*join.mutable_on_disk());
@@ -65,6 +66,15 @@ void Steward::on_link_lost(Instant now) {
   }
 }
 
+template <class Order>
+void Steward::note_coordinator(const Order& order) {
+  resumed_by_link_ = true;
+  lost_node_.reset();
+  lost_coordinator_ = false;
+  coordinator_node_ =
+      order.has_coordinator_node() ? std::optional(Node(order.coordinator_node())) : std::nullopt;
+}
+
 void Steward::on_command(const proto::Command& command, Instant now) {
   last_heard_ = now;
   switch (command.command_case()) {
@@ -72,6 +82,11 @@ void Steward::on_command(const proto::Command& command, Instant now) {
       return become(std::nullopt);
     case proto::Command::kPrepare:
       return prepare(command.prepare(), now);
+    case proto::Command::kLaunch:
+      note_coordinator(command.launch());
+      launches_ = command.launch().restarts() + 1;
+      unanswered_attempt_ = command.launch().attempt();
+      return ranks_.pass_on(command, now);
     case proto::Command::kRestore: {
       const proto::Restore& order = command.restore();
       start_ = order.has_checkpoint() ? std::optional(ckpt::from_proto(order.checkpoint()))
@@ -144,11 +159,7 @@ void Steward::prepare(const proto::Prepare& order, Instant now) {
 void Steward::resume(const proto::Resume& order, Instant now) {
   lineage_ = order.lineage();
   resumed_ = now;
-  resumed_by_link_ = true;
-  lost_node_.reset();
-  lost_coordinator_ = false;
-  coordinator_node_ =
-      order.has_coordinator_node() ? std::optional(Node(order.coordinator_node())) : std::nullopt;
+  note_coordinator(order);
   tiers_.resume(ckpt::from_proto(order.lineage()));
   ranks_.resume(order, start_, tiers_.own_slots(), now);
 }
@@ -174,14 +185,18 @@ void Steward::advance(Instant now) {
 
 void Steward::answer_ready(Instant now) {
   constexpr Seconds kShortest{0.001};
-  start_up_ = start_up_.value_or(std::max(kShortest, now - first_prepared_.value_or(now)));
+  const std::vector<Declaration> declarations = ranks_.declarations();
+  if (!declarations.empty() || !options_.spec.runs_script()) {
+    start_up_ = start_up_.value_or(std::max(kShortest, now - first_prepared_.value_or(now)));
+  }
   proto::Report report;
   proto::Ready& ready = *report.mutable_ready();
   ready.set_attempt(*std::exchange(unanswered_attempt_, std::nullopt));
   ready.set_memory_budget(options_.memory_budget);
-  ready.set_start_up_seconds(start_up_->count());
+  ready.set_start_up_seconds(start_up_.value_or(Seconds()).count());
+  *ready.mutable_rendezvous() = ranks_.rendezvous();
   ready.set_first_step_seconds(first_step_.value_or(Seconds()).count());
-  for (const Declaration& rank : ranks_.declarations()) {
+  for (const Declaration& rank : declarations) {
     ready.set_state_bytes(ready.state_bytes() + rank.layout->bytes);
     proto::Ready::Role& role = *ready.add_roles();
     role.set_piece(rank.piece.value);

@@ -42,6 +42,8 @@ class Steward {
   void become(std::optional<Post> post);
   void prepare(const proto::Prepare& order, Instant now);
   void resume(const proto::Resume& order, Instant now);
+  template <class Order>
+  void note_coordinator(const Order& order);
   void answer_ready(Instant now);
   void beat(Instant now);
   void send_stop();
@@ -63,8 +65,9 @@ class Steward {
   std::optional<proto::Lineage> lineage_;
   std::optional<ckpt::CheckpointId> start_;
   std::optional<std::int64_t> unanswered_attempt_;
+  std::int64_t launches_ = 0;
 
-  // The coordinator that it is linked to has opened a generation here, and is this node's if any's.
+  // The coordinator that it is linked to has set ranks going here, and is this node's if any's.
   bool resumed_by_link_ = false;
   std::optional<Node> coordinator_node_;
   std::optional<Node> lost_node_;

@@ -22,7 +22,7 @@ using State = StoredCheckpoint::State;
 using Found = std::map<std::pair<ckpt::CheckpointId, ckpt::Tier>, StoredCheckpoint>;
 
 void collect(const std::string& location, ckpt::Tier tier, Found& found) {
-  const std::shared_ptr store = ckpt::open_store(location);
+  const std::shared_ptr store = ckpt::open_store_directly(location);
   for (ckpt::Entry& entry : ckpt::list_checkpoints(*store)) {
     const StoredCheckpoint empty{entry.id, tier};
     auto& parts = found.try_emplace({entry.id, tier}, empty).first->second.parts;

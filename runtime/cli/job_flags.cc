@@ -26,9 +26,8 @@ constexpr std::array kIntervalFlags = {"--memory-ckpt-interval", "--replica-inte
 
 void add_node_flags(CLI::App& app, JobFlags& flags) {
   app.option_defaults()->group("Nodes");
-  auto* nodes =
-      app.add_option("--nnodes,--num-nodes", flags.nodes,
-                     "N or MIN:MAX nodes, each started with this command; more are spares");
+  app.add_option("--nnodes,--num-nodes", flags.nodes,
+                 "N or MIN:MAX nodes, each started with this command; more are spares");
   app.add_option("--resize-delay", flags.resize_delay,
                  "Seconds before a job with MIN:MAX nodes shrinks or grows")
       ->capture_default_str();
@@ -43,18 +42,19 @@ void add_node_flags(CLI::App& app, JobFlags& flags) {
       ->needs(simulate);
   app.add_flag("--no-replace-nodes", flags.no_replace_nodes, "Leave lost simulated nodes lost")
       ->needs(simulate);
-  auto* endpoint = app.add_option("--rdzv-endpoint", flags.rdzv_endpoint,
-                                  "HOST[:PORT] of the first coordinator; optional")
-                       ->excludes(simulate);
+  app.add_option("--rdzv-endpoint", flags.rdzv_endpoint,
+                 "HOST[:PORT] of the first coordinator; optional")
+      ->excludes(simulate);
   app.add_option("--master-addr", flags.master_addr, "The same, with --master-port")
-      ->excludes(simulate, endpoint);
+      ->excludes(simulate);
   app.add_option("--master-port", flags.master_port)
       ->check(CLI::Range(0, 65535))
       ->capture_default_str();
   app.add_option("--node-rank", flags.node_rank, "Which node this one asks to be")
       ->check(CLI::Range(0, kMostNodes))
-      ->excludes(simulate)
-      ->needs(nodes);
+      ->excludes(simulate);
+  app.add_option("--local-addr", flags.local_address,
+                 "The name or address at which other nodes reach this one");
   app.add_option("--rdzv-id", flags.rdzv_id, "Nodes with another id are refused");
 }
 
@@ -207,6 +207,9 @@ void resolve_faults(const JobFlags& flags, agent::AgentOptions& options) {
 }
 
 std::string own_address(const JobFlags& flags, const std::optional<Endpoint>& endpoint) {
+  if (!flags.local_address.empty()) {
+    return local_endpoint(listen_on({flags.local_address, 0})).host;
+  }
   if (!flags.network_interface.empty() || !endpoint) {
     return interface_address(flags.network_interface);
   }
@@ -218,10 +221,14 @@ std::string own_address(const JobFlags& flags, const std::optional<Endpoint>& en
 
 void resolve_network(const JobFlags& flags, agent::AgentOptions& options) {
   options.host = host_name();
-  if (flags.rdzv_endpoint) {
+  // Launch scripts leave it empty.
+  if (flags.rdzv_endpoint && !flags.rdzv_endpoint->empty()) {
     options.endpoint = Endpoint::parse(*flags.rdzv_endpoint, kRendezvousPort);
   } else if (flags.master_addr) {
     options.endpoint = Endpoint::parse(*flags.master_addr, flags.master_port);
+  }
+  if (flags.node_rank > 0 && !flags.nodes) {
+    throw InputError("--node-rank requires --nnodes");
   }
   if (flags.node_rank) {
     options.node = Node(*flags.node_rank);

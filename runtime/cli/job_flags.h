@@ -33,6 +33,7 @@ struct JobFlags {
   std::optional<int> node_rank;
   std::string rdzv_id = "none";
   std::string network_interface;
+  std::string local_address;
 
   std::string local_dir;
   std::string persistent_dir;

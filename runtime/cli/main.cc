@@ -7,22 +7,12 @@
 #include "runtime/cli/coordinator_command.h"
 #include "runtime/cli/drill_command.h"
 #include "runtime/cli/operator_commands.h"
+#include "runtime/cli/run_command.h"
+#include "runtime/cli/scribe_command.h"
 #include "runtime/cli/train_command.h"
 
 namespace backstay::cli {
 namespace {
-
-// Last first, as CLI11 wants them, and with dashes for the underscores in flags' names.
-std::vector<std::string> normalised(int argc, char** argv) {
-  std::vector<std::string> arguments(argv + 1, argv + argc);
-  for (std::string& argument : arguments) {
-    if (argument.starts_with("--")) {
-      std::replace(argument.begin(), std::ranges::find(argument, '='), '_', '-');
-    }
-  }
-  std::ranges::reverse(arguments);
-  return arguments;
-}
 
 class Commands {
  public:
@@ -37,7 +27,14 @@ class Commands {
     train::add_training_flags(train, training_);
     add_job_flags(train, job_);
 
+    CLI::App& run =
+        add(app_, "run", "[OPTIONS] SCRIPT [ARGS...]: supervise it, in torchrun's place",
+            [this] { return run_script(job_, run_); });
+    add_job_flags(run, job_);
+    add_run_flags(run, run_);
+
     add_operator_commands();
+    add_library_commands();
     add_drill_command(app_, chosen_);
     add_ckpt_commands(app_, chosen_);
 
@@ -49,6 +46,14 @@ class Commands {
 
   ExitStatus run(std::vector<std::string> arguments) {
     const bool bare = arguments.empty();
+    if (!bare && (arguments.front() == "run" || arguments.front() == "attend")) {
+      std::vector<std::string> rest(arguments.begin() + 1, arguments.end());
+      run_.command = guest_.command = take_command(*app_.get_subcommand(arguments.front()), rest);
+      arguments.resize(1 + rest.size());
+    }
+    std::ranges::transform(arguments, arguments.begin(), with_dashes);
+    // CLI11 wants the last first.
+    std::ranges::reverse(arguments);
     try {
       app_.parse(arguments);
     } catch (const CLI::Success& help) {
@@ -64,6 +69,20 @@ class Commands {
   }
 
  private:
+  // The C API starts these. They are left out of --help.
+  void add_library_commands() {
+    add(app_, "scribe", "", [this] { return run_scribe(guest_.socket); })
+        .group("")
+        ->add_option("--socket", guest_.socket)
+        ->required();
+    CLI::App& attend = *add(app_, "attend", "", [this] { return attend_guest(guest_); }).group("");
+    attend.add_option("--socket", guest_.socket)->required();
+    attend.add_option("--pid", guest_.pid);
+    attend.add_option("--rank", guest_.rank);
+    attend.add_option("--ranks", guest_.ranks);
+    attend.add_option("--launch", guest_.launch);
+  }
+
   void add_operator_commands() {
     constexpr std::int64_t kMostSteps = 100'000'000'000;
     const auto add_on_job = [this](const char* name, const char* help, auto action) -> CLI::App& {
@@ -96,6 +115,8 @@ class Commands {
 
   CLI::App app_{"Backstay: fault-tolerant training with tiered checkpoints", "backstay"};
   JobFlags job_;
+  RunFlags run_;
+  GuestFlags guest_;
   OperatorFlags operator_;
   train::TrainOptions training_;
   std::function<ExitStatus()> chosen_;
@@ -107,7 +128,7 @@ class Commands {
 int main(int argc, char** argv) {
   using namespace backstay;
   try {
-    return static_cast<int>(cli::Commands().run(cli::normalised(argc, argv)));
+    return static_cast<int>(cli::Commands().run({argv + 1, argv + argc}));
   } catch (const std::exception& error) {
     log_error(error.what());
     return static_cast<int>(exit_status_of(error));

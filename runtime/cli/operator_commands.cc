@@ -166,6 +166,11 @@ ExitStatus run_inject(const OperatorFlags& flags) {
 ExitStatus run_rollback(const OperatorFlags& flags) {
   RemoteJob job(flags.job_dir);
   const ckpt::ManifestHead target = find_target(job, Step(flags.step));
+  if (target.recipe.settings.contains(coordinator::kScriptSetting) &&
+      (flags.lr || flags.skip_steps > 0)) {
+    throw InputError(
+        "a script chooses its own data and rate, so give neither --skip-steps nor --lr");
+  }
   proto::Request request;
   *request.mutable_roll_back()->mutable_target() = ckpt::to_proto(target);
   proto::Amendment& amendment = *request.mutable_roll_back()->mutable_amendment();

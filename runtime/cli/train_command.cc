@@ -1,22 +1,10 @@
 #include "runtime/cli/train_command.h"
 
-#include <unistd.h>
-
-#include "base/log.h"
 #include "base/units.h"
-#include "runtime/agent/agent.h"
-#include "runtime/agent/preflight.h"
-#include "runtime/agent/simulation.h"
+#include "runtime/cli/start_job.h"
 
 namespace backstay::cli {
 namespace {
-
-std::string trainer_program() {
-  const auto path =
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename("backstay-trainer");
-  checked(access(path.c_str(), X_OK), "run the trainer", path.native());
-  return path;
-}
 
 // Leaves an elastic job only the sizes that share out its global batch.
 void choose_sizes(coordinator::JobSpec& spec, const train::TrainOptions& training) {
@@ -40,8 +28,8 @@ agent::AgentOptions resolve_training_job(const JobFlags& flags, const train::Tra
   }
   spec.recipe = {train::identity(training), train::settings(training)};
   spec.last_step = Step(training.max_steps);
-  options.command = [program = trainer_program(), training, micro_batch = given.micro_batch,
-                     per_node = spec.ranks_per_node](int nodes) {
+  options.command = [program = installed_file("backstay-trainer"), training,
+                     micro_batch = given.micro_batch, per_node = spec.ranks_per_node](int nodes) {
     return std::vector{program,
                        train::to_json(train::resized(training, nodes * per_node, micro_batch))};
   };
@@ -58,20 +46,7 @@ agent::AgentOptions resolve_training_job(const JobFlags& flags, const train::Tra
 }
 
 ExitStatus run_train(const JobFlags& flags, const train::TrainOptions& training) {
-  const agent::AgentOptions options = resolve_training_job(flags, training);
-  if (const auto step = agent::preflight(options)) {
-    fmt::print("job {} finished at step {}; a higher --max-steps trains on\n", options.spec.name,
-               *step);
-    return ExitStatus::finished;
-  }
-  const agent::Outcome outcome =
-      flags.simulated_nodes ? agent::simulate_nodes(options, *flags.simulated_nodes + flags.spares,
-                                                    !flags.no_replace_nodes)
-                            : agent::run_agent(options);
-  if (!outcome.message.empty()) {
-    log_error(outcome.message);
-  }
-  return outcome.status;
+  return start_job(flags, resolve_training_job(flags, training));
 }
 
 }  // namespace backstay::cli

@@ -60,6 +60,10 @@ Actions Coordinator::decide(Instant now, const std::function<void()>& handler) {
 }
 
 Actions Coordinator::on_report(AgentId agent, const proto::Report& report, Instant now) {
+  // The job's next launch has come early. It finds the office free in a moment.
+  if (report.has_join() && (exit_ || stopping_) && is_of_another_launch(spec_, report.join())) {
+    return {Disconnect{agent}};
+  }
   if (exit_ && (report.has_join() || report.has_request())) {
     answer(agent, report.has_join() ? ExitStatus{exit_->status()} : ExitStatus::requeue,
            report.has_join() ? exit_->message() : "the job has ended");
@@ -110,7 +114,7 @@ Actions Coordinator::on_tick(Instant now) {
     drop_silent();
     watch_office();
     fill_seats();
-    if (timeline_.training && !stopping_ && !disks_.halted()) {
+    if ((timeline_.training || runs_unjoined()) && !stopping_ && !disks_.halted()) {
       inject(injector_.due_at(now), std::nullopt);
     }
     if (reversal_ && reversal_->retry_at && now >= *reversal_->retry_at) {
@@ -118,6 +122,7 @@ Actions Coordinator::on_tick(Instant now) {
       actions_.emplace_back(reversal_->order);
     }
     watch_progress();
+    watch_script();
     meet_deadline();
     review_size();
     wait_for_nodes();
@@ -131,7 +136,10 @@ void Coordinator::advance() {
   if (!disks_.closing_error().empty()) {
     throw Error("{}", disks_.closing_error());
   }
-  if (const auto closed = disks_.closed()) {
+  const auto closed = disks_.closed();
+  if (closed && spec_.runs_script() && !stopping_) {
+    let_script_go_on();
+  } else if (closed) {
     conclude_at(closed->step);
   } else if (stopping_ && budget_.highest() == Step(0) && !disks_.has_committed() &&
              !roster_.expects_more(timeline_.now)) {
@@ -140,10 +148,15 @@ void Coordinator::advance() {
     memory_.advance(time_between(faults_));
     replicas_.advance(time_between(node_losses_));
     disks_.advance();
-  } else if (relayout_since_ && stopping_) {
+  } else if (stopping_ && (relayout_since_ || spec_.runs_script())) {
     salvage();
-  } else if (!relayout_since_ && may_choose_a_checkpoint() && !recovery_.advance()) {
-    relayout_since_ = timeline_.now;
+  } else if (!relayout_since_ && may_choose_a_checkpoint()) {
+    const bool was_running = runs_unjoined();
+    if (!recovery_.advance()) {
+      relayout_since_ = timeline_.now;
+    } else if (!was_running && runs_unjoined()) {
+      injector_.resume(spec_.nodes, timeline_.now);
+    }
   }
 }
 
@@ -190,8 +203,10 @@ void Coordinator::dispatch_from_node(Member& member, const proto::Report& report
     const proto::RankStarted& started = report.rank_started();
     stragglers_.forget(Rank(started.rank()));
     actions_.emplace_back(report::RankStarted{Rank(started.rank()), node, started.pid()});
-  } else if (report.has_fault()) {
+  } else if (report.has_fault() && !is_ending_ranks()) {
     on_rank_fault(node, report.fault());
+  } else if (report.has_exited()) {
+    on_exited();
   } else if (report.has_rejection() && current(report.rejection()) && timeline_.training) {
     on_rejection(report.rejection());
   } else if (report.has_whereabouts()) {
@@ -212,7 +227,10 @@ void Coordinator::dispatch_from_node(Member& member, const proto::Report& report
     on_copied(node, report.copied());
   } else if (report.has_finished() && current(report.finished()) && timeline_.training) {
     if (const auto all = tally_.add(report.finished())) {
-      disks_.close(timeline_.checkpoint_at(Step(all->step())));
+      resting_ = spec_.runs_script();
+      if (all->step() > 0) {
+        disks_.close(timeline_.checkpoint_at(Step(all->step())));
+      }
     }
   } else if (report.has_abort()) {
     conclude(static_cast<ExitStatus>(report.abort().status()), report.abort().message());
@@ -225,6 +243,8 @@ void Coordinator::on_progress(Node node, const proto::Progress& progress) {
   if (!all) {
     return;
   }
+  resting_ = false;
+  step_awaited_since_ = timeline_.now;
   timeline_.newest = Step(all->step());
   budget_.reached(timeline_.newest);
   actions_.emplace_back(
@@ -332,11 +352,11 @@ void Coordinator::send_resume() {
   for (proto::Amendment& amendment : history_.amendments(spec_.recipe)) {
     *resume.add_amendments() = std::move(amendment);
   }
+  if (const auto node = roster_.coordinator_node()) {
+    resume.set_coordinator_node(node->value);
+  }
   deadline_.reset();
   for (const auto& [id, member] : roster_.members()) {
-    if (member.node && member.join.hosts_coordinator()) {
-      resume.set_coordinator_node(member.node->value);
-    }
     if (member.node && member.deadline) {
       deadline_ = std::min(*member.deadline, deadline_.value_or(*member.deadline));
     }
@@ -345,6 +365,9 @@ void Coordinator::send_resume() {
 }
 
 void Coordinator::end_generation() {
+  // Nobody could start a guest's next one.
+  stopping_ = stopping_ || (spec_.program == Program::guest && recovery_.launched());
+  resting_ = false;
   timeline_.training = false;
   watchdog_.begin(Watchdog::Stage::start_up, timeline_.newest, timeline_.now);
   recovery_.restart();
@@ -353,10 +376,14 @@ void Coordinator::end_generation() {
 void Coordinator::stop(const std::string& reason) {
   if (!std::exchange(stopping_, true)) {
     actions_.emplace_back(report::Stopping{reason});
+    step_awaited_since_ = timeline_.now;
     disks_.close(std::nullopt);
     proto::Command command;
     command.mutable_stop()->set_reason(reason);
     broadcast(std::move(command));
+    if (spec_.runs_script() && (resting_ || !timeline_.training)) {
+      wind_down();
+    }
   }
 }
 
@@ -376,7 +403,7 @@ void Coordinator::conclude_at(Step step) {
         stopper, ExitStatus::finished,
         step == Step(0) ? "stopped with no step to save" : fmt::format("stopped at step {}", step));
   }
-  if (step >= spec_.last_step) {
+  if (step >= spec_.last_step || script_has_exited_) {
     actions_.emplace_back(report::Finished{step});
     conclude(ExitStatus::finished, "");
   } else {

@@ -133,6 +133,15 @@ class Coordinator {
   void roll_back(RecordRollback order, std::optional<AgentId> asker);
   void end_reversal();
 
+  // scripts.cc: how a script's job pauses and ends.
+  void on_exited();
+  void wind_down();
+  void let_script_go_on();
+  void watch_script();
+  void warn_if_nothing_is_saved();
+  bool runs_unjoined() const;
+  bool is_ending_ranks() const;
+
   JobSpec spec_;
   Actions actions_;
   Roster roster_;
@@ -184,6 +193,11 @@ class Coordinator {
   std::set<AgentId> stoppers_;
   std::optional<Instant> deadline_;
   bool stopping_ = false;
+  // A script has left its training loop, so no step is to be expected.
+  bool resting_ = false;
+  Instant step_awaited_since_;
+  bool script_has_exited_ = false;
+  bool said_nothing_is_saved_ = false;
   std::optional<proto::Exit> exit_;
 };
 

@@ -27,15 +27,17 @@ void Coordinator::on_fault(report::Fault fault, Seconds unseen) {
   actions_.emplace_back(fault);
   faults_ += fault_at_ ? 0 : 1;
   node_losses_ += fault.kind == FaultKind::node_lost ? 1 : 0;
-  const bool is_echo = fault_at_ && fault.rank && blamed_host_ == fault.host;
+  const bool same_cause = fault_at_ && fault.rank && blamed_host_ == fault.host;
   fault_at_ = fault_at_.value_or(timeline_.now - unseen);
   const std::string culprit = report::culprit_of(fault);
-  if (!budget_.spend(culprit, culprit + " " + fault.reason, timeline_.training)) {
+  const bool ends_a_run = timeline_.training || recovery_.launched();
+  if (!budget_.spend(culprit, culprit + " " + fault.reason, ends_a_run)) {
     throw Error("giving up after {} without progress (--max-restarts). The first fault: {}",
                 format_count(spec_.max_restarts, "restart"), budget_.first_fault());
   }
+  warn_if_nothing_is_saved();
   // One cause that fells all of a host's ranks counts once. A broken link has two ends.
-  if (!fault.host.empty() && !is_echo && fault.kind != FaultKind::link_lost) {
+  if (!fault.host.empty() && !same_cause && fault.kind != FaultKind::link_lost) {
     blamed_host_ = fault.host;
     const std::vector<Node> vacated = roster_.strike(fault.host, timeline_.now);
     if (!vacated.empty()) {
@@ -76,7 +78,7 @@ void Coordinator::on_rejection(const proto::Rejection& rejection) {
 void Coordinator::watch_progress() {
   const bool awaits_ranks = timeline_.training ? !disks_.halted() && injections_marking_ == 0
                                                : !recovery_.all_are_ready();
-  if (!awaits_ranks || roster_.vacancies() > 0) {
+  if (!awaits_ranks || resting_ || roster_.vacancies() > 0 || spec_.program == Program::guest) {
     watchdog_.excuse(timeline_.now);
   } else if (const auto inquiry = watchdog_.inquiry(timeline_.now)) {
     proto::Command command;

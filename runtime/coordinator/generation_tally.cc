@@ -41,7 +41,11 @@ std::optional<proto::Exchange> GenerationTally::add(std::int64_t member,
 }
 
 std::optional<proto::Finished> GenerationTally::add(const proto::Finished& finished) {
-  return ++finished_ == members_ ? std::optional(finished) : std::nullopt;
+  if (finished_ == 0 || finished.step() > last_.step()) {
+    last_ = finished;
+  }
+  finished_ = (finished_ + 1) % members_;
+  return finished_ == 0 ? std::optional(last_) : std::nullopt;
 }
 
 }  // namespace backstay::coordinator

@@ -18,6 +18,7 @@ class GenerationTally {
   std::optional<proto::Progress> add(const proto::Progress& progress);
   // All values, in the members' order.
   std::optional<proto::Exchange> add(std::int64_t member, const proto::Exchange& offer);
+  // The highest step. A script may finish again later.
   std::optional<proto::Finished> add(const proto::Finished& finished);
 
  private:
@@ -30,6 +31,7 @@ class GenerationTally {
   std::map<Step, StepTally> steps_;
   std::map<std::int64_t, proto::Exchange> offers_;
   int finished_ = 0;
+  proto::Finished last_;
 };
 
 }  // namespace backstay::coordinator

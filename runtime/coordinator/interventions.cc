@@ -18,7 +18,7 @@ void Coordinator::on_request(AgentId asker, const proto::Request& request) try {
   } else if (request.has_inject()) {
     const auto injection =
         Injection::parse(request.inject(), spec_.nodes, spec_.ranks_per_node, true);
-    if (!timeline_.training || is_ending) {
+    if ((!timeline_.training && !runs_unjoined()) || is_ending) {
       return answer(asker, ExitStatus::requeue, "the job is not training");
     }
     const Injector::Shot shot = injector_.aim(injection);

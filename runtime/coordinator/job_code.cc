@@ -20,13 +20,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobSpec, name, name_is_default, launch_id, no
                                    resize_delay, ranks_per_node, spares, intervals, replicas, keep,
                                    keep_every, max_restarts, join_timeout, step_timeout,
                                    timeout_floor, max_host_faults, replace_stragglers,
-                                   skip_nan_batches, spike_factor, injections, recipe, last_step)
+                                   skip_nan_batches, spike_factor, injections, recipe, program,
+                                   last_step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, spec, billing)
 
 std::string encode_job(const Job& job) {
-  std::string bytes;
-  nlohmann::json::to_msgpack(job, bytes);
-  return bytes;
+  return to_msgpack(job);
 }
 
 Job decode_job(const std::string& bytes) try {

@@ -17,7 +17,10 @@ int JobSpec::size_for(int agents) const {
 
 std::map<std::string, std::string> terms_of(const JobSpec& spec) {
   std::map<std::string, std::string> terms = spec.recipe.identity;
-  terms.insert(spec.recipe.settings.begin(), spec.recipe.settings.end());
+  // Each node may give a script its own arguments.
+  if (!spec.runs_script()) {
+    terms.insert(spec.recipe.settings.begin(), spec.recipe.settings.end());
+  }
   terms["--rdzv-id"] = spec.launch_id;
   terms["--nnodes"] = spec.sizes.empty()
                           ? std::to_string(spec.nodes)
@@ -27,6 +30,11 @@ std::map<std::string, std::string> terms_of(const JobSpec& spec) {
   terms["the local tier"] = spec.interval(ckpt::Tier::local).on() ? "on" : "off";
   terms["the memory tier"] = spec.interval(ckpt::Tier::memory).on() ? "on" : "off";
   return terms;
+}
+
+bool is_of_another_launch(const JobSpec& spec, const proto::Join& join) {
+  const auto id = join.terms().find("--rdzv-id");
+  return id == join.terms().end() || id->second != spec.launch_id;
 }
 
 std::string describe_differences(const std::map<std::string, std::string>& there,

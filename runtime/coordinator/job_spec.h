@@ -15,6 +15,15 @@
 
 namespace backstay::coordinator {
 
+enum class Program {
+  // Its ranks join at once, and outlive each other's faults.
+  trainer,
+  // Its ranks start together and are replaced together. They may never join, and end by exiting.
+  script,
+  // A script that started the agents, and so can't be restarted or judged by them.
+  guest,
+};
+
 // What a job is, as far as the coordinator's decisions go.
 struct JobSpec {
   std::string name;
@@ -52,8 +61,11 @@ struct JobSpec {
   std::vector<Injection> injections;
 
   ckpt::Recipe recipe;
+  Program program = Program::trainer;
+  // Out of reach for a script, which has its own.
   Step last_step;
 
+  bool runs_script() const { return program != Program::trainer; }
   int ranks() const { return nodes * ranks_per_node; }
   int fewest_nodes() const { return sizes.empty() ? nodes : sizes.front(); }
   int most_nodes() const { return sizes.empty() ? nodes : sizes.back(); }
@@ -67,8 +79,13 @@ struct JobSpec {
   const Interval& interval(ckpt::Tier tier) const { return intervals.at(static_cast<int>(tier)); }
 };
 
+// The setting in a script's recipe that names it.
+constexpr const char* kScriptSetting = "the script";
+
 // The flags on which all of a job's nodes must agree.
 std::map<std::string, std::string> terms_of(const JobSpec& spec);
+
+bool is_of_another_launch(const JobSpec& spec, const proto::Join& join);
 
 // "--lr is 0.001 there and 0.002 here" for each flag that differs. Empty if none does.
 std::string describe_differences(const std::map<std::string, std::string>& there,

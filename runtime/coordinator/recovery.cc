@@ -19,6 +19,7 @@ void Recovery::restart() {
 
 void Recovery::next_attempt() {
   ++attempt_;
+  launched_ = false;
   awaited_.clear();
   outcome_.reset();
   for (auto& [id, member] : roster_.members()) {
@@ -32,7 +33,7 @@ void Recovery::next_attempt() {
 void Recovery::invite(const Member& member) {
   // What it has answered as a donor, or is about to, must not pass for a node's answer. And
   // a donor that comes late may have a newer checkpoint than the one that is being loaded.
-  if (member.ready || awaited_.contains(member.id) || outcome_) {
+  if (member.ready || awaited_.contains(member.id) || outcome_ || (launched_ && member.node)) {
     next_attempt();
   } else {
     ask(member);
@@ -46,6 +47,24 @@ void Recovery::ask(const Member& member) {
   send.command.mutable_prepare()->set_nodes(timeline_.spec.nodes);
   send.command.mutable_prepare()->set_donor(member.donor);
   awaited_.insert(member.id);
+  actions_.emplace_back(std::move(send));
+}
+
+void Recovery::launch() {
+  Send send{roster_.seated()};
+  proto::Launch& launch = *send.command.mutable_launch();
+  launch.set_attempt(attempt_);
+  *launch.mutable_rendezvous() = roster_.at(Node(0))->ready->rendezvous();
+  for (const AgentId id : send.to) {
+    launches_ = std::max(launches_, roster_.find(id)->join.launches());
+    awaited_.insert(id);
+  }
+  if (const auto node = roster_.coordinator_node()) {
+    launch.set_coordinator_node(node->value);
+  }
+  launch.set_restarts(launches_++);
+  launched_ = true;
+  exited_ = 0;
   actions_.emplace_back(std::move(send));
 }
 
@@ -70,6 +89,10 @@ void Recovery::on_saved(CheckpointId id) {
 bool Recovery::advance() {
   const JobSpec& spec = timeline_.spec;
   if (outcome_ || !all_are_ready() || !roster_.settled() || roster_.vacancies() > 0) {
+    return true;
+  }
+  if (spec.runs_script() && !launched_) {
+    launch();
     return true;
   }
   const Inventory inventory = take_inventory();

@@ -45,10 +45,16 @@ class Recovery {
   // A copy that outlived its generation has become whole, or has been committed.
   void on_saved(ckpt::CheckpointId id);
 
-  // Asks for the restore once every node is ready. Returns false if the checkpoint is of another
-  // layout, and so must first be salvaged. Throws Error or InputError if the job must not go on.
+  // Asks for a script's launch, and then for the restore, once every node is ready. Returns false
+  // if the checkpoint is of another layout, and so must first be salvaged. Throws Error or
+  // InputError if the job must not go on.
   bool advance();
   std::optional<Outcome> on_loaded(const proto::Loaded& loaded);
+
+  // Whether a script's ranks have been started in this attempt.
+  bool launched() const { return launched_; }
+  // Returns true once every node has said so.
+  bool on_exited() { return launched_ && ++exited_ == timeline_.spec.nodes; }
 
   // Whether those that are here have all answered, and what they can save.
   bool all_are_ready() const { return awaited_.empty(); }
@@ -60,6 +66,7 @@ class Recovery {
   void next_attempt();
   void ask(const Member& member);
   Inventory take_inventory(const Member* emptied = nullptr) const;
+  void launch();
   ckpt::Lineage line_of(const Inventory& inventory) const;
   Placement place(int replicas) const;
   SlotPlan fit_slots();
@@ -73,6 +80,9 @@ class Recovery {
 
   std::int64_t attempt_ = 1;
   std::set<AgentId> awaited_;
+  bool launched_ = false;
+  std::int64_t launches_ = 0;
+  int exited_ = 0;
   std::optional<Step> before_;
   std::set<ckpt::CheckpointId> unusable_;
   std::string first_problem_;

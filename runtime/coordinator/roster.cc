@@ -198,6 +198,15 @@ bool Roster::awaits_replacement(const Member& holder) const {
          });
 }
 
+std::optional<Node> Roster::coordinator_node() const {
+  for (const auto& [id, member] : members_) {
+    if (member.node && member.join.hosts_coordinator()) {
+      return member.node;
+    }
+  }
+  return std::nullopt;
+}
+
 bool Roster::expects_more(Instant now) const {
   if (std::ranges::any_of(reserved_, [&](const auto& entry) { return entry.second > now; })) {
     return true;

@@ -67,6 +67,8 @@ class Roster {
   std::map<AgentId, Member>& members() { return members_; }
   const std::map<AgentId, Member>& members() const { return members_; }
   std::vector<AgentId> seated() const;
+  // Nothing if a spare hosts the coordinator, or no agent does.
+  std::optional<Node> coordinator_node() const;
   int vacancies() const;
   bool has_veteran() const;
 

@@ -23,7 +23,7 @@ constexpr Seconds kGrowthRetry{60};
 std::string refusal(const JobSpec& spec, const proto::Join& join) {
   const auto ours = terms_of(spec);
   std::map<std::string, std::string> theirs(join.terms().begin(), join.terms().end());
-  if (theirs["--rdzv-id"] != spec.launch_id) {
+  if (is_of_another_launch(spec, join)) {
     return fmt::format("job {} is already running. Stop it, or use another --job-name", spec.name);
   }
   const std::string differences = describe_differences(ours, theirs);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "base/units.h"
 
@@ -31,6 +32,7 @@ void Watchdog::begin(Stage stage, Step newest, Instant now) {
 void Watchdog::excuse(Instant now) {
   since_ = now;
   asked_at_.reset();
+  collectives_.reset();
 }
 
 // Only a node's first processes were sure to be cold, so these are what agents remember.
@@ -76,6 +78,10 @@ Seconds Watchdog::stage_limit() const {
 }
 
 std::optional<proto::Inquire> Watchdog::inquiry(Instant now) {
+  // A script that has never joined may be training all the same.
+  if (spec_.runs_script() && stage_ == Stage::start_up && start_up_.longest == 0) {
+    return std::nullopt;
+  }
   const bool awaits_answers = asked_at_ && answers_ < spec_.nodes;
   if (now - since_ < stage_limit() || awaits_answers ||
       (asked_at_ && now - *asked_at_ < kInquiryPeriod)) {
@@ -113,10 +119,14 @@ std::optional<Watchdog::Verdict> Watchdog::on_whereabouts(const proto::Whereabou
   if (stalled < allowed * std::pow(kBackOff, is_learned ? std::max(0, before - 1) : 0)) {
     return std::nullopt;
   }
+  Verdict verdict = blame();
+  if (spec_.runs_script() && stage_ != Stage::start_up &&
+      may_be_at_other_work(verdict, is_learned && stalled < kUnknownLimit)) {
+    return std::nullopt;
+  }
   place_ = place;
   timeouts_ = before + 1;
 
-  Verdict verdict = blame();
   verdict.stalled = now - since_;
   verdict.reason =
       stage_ == Stage::start_up
@@ -127,6 +137,17 @@ std::optional<Watchdog::Verdict> Watchdog::on_whereabouts(const proto::Whereabou
   }
   excuse(now);
   return verdict;
+}
+
+// A script evaluates and saves without saying so. It is left alone while its collectives go on, and
+// for a long time if no rank has fallen behind the others.
+bool Watchdog::may_be_at_other_work(const Verdict& verdict, bool patient) {
+  std::int64_t collectives = 0;
+  for (const proto::Whereabouts::Rank& rank : ranks_) {
+    collectives += rank.collectives();
+  }
+  const bool moved = std::exchange(collectives_, collectives) != collectives;
+  return moved || (verdict.stuck.empty() && patient);
 }
 
 // Ranks that wait are innocent. If all do, those that have begun the fewest collectives are not.

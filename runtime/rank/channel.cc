@@ -1,5 +1,6 @@
 #include "runtime/rank/channel.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -55,11 +56,28 @@ struct Envelope {
 
 }  // namespace
 
+std::array<Fd, 2> socket_pair() {
+  std::array<int, 2> ends{};
+  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "open", "a socket pair");
+  return {Fd(ends[0]), Fd(ends[1])};
+}
+
 void Channel::send(const Message& message, std::span<const int> descriptors) {
+  send_frame(encode(message), descriptors);
+}
+
+std::optional<Delivery> Channel::receive() {
+  auto frame = receive_frame();
+  if (!frame) {
+    return std::nullopt;
+  }
+  return Delivery{decode(frame->bytes), std::move(frame->descriptors)};
+}
+
+void Channel::send_frame(std::string bytes, std::span<const int> descriptors) {
   if (descriptors.size() > kMostDescriptors) {
     throw Error("a message can't carry {} descriptors", descriptors.size());
   }
-  std::string bytes = encode(message);
   const Header header{static_cast<std::uint32_t>(bytes.size()),
                       static_cast<std::uint32_t>(descriptors.size())};
   bytes.insert(0, reinterpret_cast<const char*>(&header), sizeof header);
@@ -75,16 +93,26 @@ void Channel::send(const Message& message, std::span<const int> descriptors) {
   }
 }
 
-std::optional<Delivery> Channel::receive() {
+std::optional<Frame> Channel::receive_frame() {
   do {
-    if (auto delivery = take_buffered()) {
-      return delivery;
+    if (auto frame = take_buffered()) {
+      return frame;
     }
   } while (read_more());
   return std::nullopt;
 }
 
-std::optional<Delivery> Channel::take_buffered() {
+std::optional<Frame> Channel::await_frame() {
+  while (true) {
+    if (auto frame = receive_frame(); frame || closed_) {
+      return frame;
+    }
+    pollfd readable{socket_.get(), POLLIN, 0};
+    poll(&readable, 1, -1);
+  }
+}
+
+std::optional<Frame> Channel::take_buffered() {
   Header header{};
   if (buffer_.size() < sizeof header) {
     return std::nullopt;
@@ -96,13 +124,13 @@ std::optional<Delivery> Channel::take_buffered() {
   if (header.descriptors > descriptors_.size()) {
     throw Error("descriptors were lost between a rank and its agent; raise `ulimit -n`");
   }
-  Delivery delivery{decode(std::string_view(buffer_).substr(sizeof header, header.bytes)), {}};
+  Frame frame{buffer_.substr(sizeof header, header.bytes), {}};
   buffer_.erase(0, sizeof header + header.bytes);
-  while (delivery.descriptors.size() < header.descriptors) {
-    delivery.descriptors.push_back(std::move(descriptors_.front()));
+  while (frame.descriptors.size() < header.descriptors) {
+    frame.descriptors.push_back(std::move(descriptors_.front()));
     descriptors_.pop_front();
   }
-  return delivery;
+  return frame;
 }
 
 bool Channel::read_more() {

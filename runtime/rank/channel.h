@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <optional>
 #include <span>
@@ -16,6 +17,14 @@ struct Delivery {
   std::vector<Fd> descriptors;
 };
 
+struct Frame {
+  std::string bytes;
+  std::vector<Fd> descriptors;
+};
+
+// Two connected ends.
+std::array<Fd, 2> socket_pair();
+
 // Messages and descriptors over a Unix stream socket. One thread may send while another receives.
 class Channel {
  public:
@@ -31,11 +40,18 @@ class Channel {
   // blocks nobody.
   std::optional<Delivery> receive();
 
+  // The same for other protocols. A frame is two 32-bit counts, of bytes and of descriptors, and
+  // then the bytes.
+  void send_frame(std::string bytes, std::span<const int> descriptors = {});
+  std::optional<Frame> receive_frame();
+  // Waits. Nothing at the end of the stream.
+  std::optional<Frame> await_frame();
+
   // Whether receive() has met the end of the stream.
   bool closed() const { return closed_; }
 
  private:
-  std::optional<Delivery> take_buffered();
+  std::optional<Frame> take_buffered();
   bool read_more();
 
   Fd socket_;

@@ -14,6 +14,8 @@ namespace backstay::rank {
 
 class Client::Session {
  public:
+  explicit Session(Fd socket) : heartbeat(std::move(socket)) {}
+
   void check_interrupt() const {
     if (heartbeat.interrupted()) {
       throw Interrupted("the job is recovering from a fault");
@@ -93,7 +95,9 @@ class Client::Session {
   std::optional<Corruption> corruption;
 };
 
-Client::Client() : session_(std::make_unique<Session>()) {}
+Client::Client() : Client(inherited_socket()) {}
+
+Client::Client(Fd socket) : session_(std::make_unique<Session>(std::move(socket))) {}
 
 Client::~Client() = default;
 
@@ -101,15 +105,12 @@ const Placement& Client::placement() const {
   return session_->heartbeat.placement();
 }
 
-std::optional<Start> Client::join(const ckpt::Layout& layout, const Role& role) {
+Start Client::join(const ckpt::Layout& layout, const Role& role) {
   Session& session = *session_;
   const bool declared = std::exchange(session.declared, true);
   session.heartbeat.send(Park{declared ? std::nullopt : std::optional(layout), role});
   while (true) {
     Delivery delivery = session.heartbeat.next();
-    if (std::holds_alternative<Dismiss>(delivery.message)) {
-      return std::nullopt;
-    }
     if (const auto* resume = std::get_if<Resume>(&delivery.message)) {
       session.early.clear();
       session.pauses = resume->pauses;
@@ -143,6 +144,15 @@ void Client::mark(Activity activity) {
   session_->suffer();
   session_->switch_to(activity);
   session_->check_interrupt();
+}
+
+void Client::count_collectives(std::int64_t count) {
+  session_->heartbeat.pulse().collectives = count;
+  session_->heartbeat.pulse().counted = true;
+}
+
+void Client::on_stack(std::function<std::string()> describe) {
+  session_->heartbeat.on_stack(std::move(describe));
 }
 
 void Client::enter_phase(const std::string& name) {
@@ -210,6 +220,17 @@ void Client::reject(const Rejection& rejection) {
 
 void Client::finish(Step step) {
   session_->heartbeat.send(Finish{step});
+}
+
+void Client::await_saved() {
+  session_->await<Proceed>();
+  session_->step_began = now();
+  session_->switch_to(Activity::computing);
+}
+
+void Client::leave(Seconds patience) {
+  session_->heartbeat.send(Leave{});
+  session_->heartbeat.await_dismissal(patience);
 }
 
 void Client::fail(const std::exception& error) {

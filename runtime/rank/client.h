@@ -12,6 +12,7 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/ids.h"
 #include "ckpt/layout.h"
 #include "runtime/rank/amendment.h"
@@ -24,6 +25,17 @@ class Interrupted : public Error {
  public:
   using Error::Error;
 };
+
+// The job is over, though this process, which started its own agent, lives on.
+class Dismissed : public Error {
+ public:
+  Dismissed(ExitStatus status, const std::string& message) : Error("{}", message), status(status) {}
+
+  ExitStatus status;
+};
+
+// Whether an agent started this process.
+bool has_agent();
 
 // Where this process stands in the job. It doesn't change while the process lives.
 struct Placement {
@@ -75,9 +87,10 @@ struct Rejection {
 
 // A rank's whole connection to Backstay: the heartbeat, progress marks, snapshot and restore.
 //
-//   while (const auto start = client.join(layout)) {
+//   while (true) {
+//     const Start start = client.join(layout);
 //     try {
-//       connect to the peers with exchange(), and load start->state
+//       connect to the peers with exchange(), and load start.state
 //       for each step: compute; acquire(); write the new state; publish(); end_step()
 //       client.finish(last step);
 //     } catch (const Interrupted&) {}
@@ -90,13 +103,15 @@ class Client {
   // Connects to the agent that started this process, and waits to be given a rank. Standby
   // processes wait here, so do first the work that doesn't depend on the rank.
   Client();
+  // For an agent that this process has started. Calls throw Dismissed once the job is over.
+  explicit Client(Fd socket);
   ~Client();
 
   const Placement& placement() const;
 
-  // Waits for the next generation, or returns nothing once the job is over. Give the same layout
-  // and role each time. Nothing may read or write a slot after this is called, until it returns.
-  std::optional<Start> join(const ckpt::Layout& layout, const Role& role = {});
+  // Waits for the next generation. Give the same layout and role each time.
+  // Nothing may read or write a slot after this is called, until it returns.
+  Start join(const ckpt::Layout& layout, const Role& role = {});
 
   // The state bytes of every slot, for pinning. Slots stay mapped while the client lives; a later
   // join() may add to them.
@@ -114,6 +129,13 @@ class Client {
   // Says what the rank is about to do, so that one that is stuck or slow can be told from those
   // that wait for it. It takes nanoseconds unless the activity changes. Throws Interrupted.
   void mark(Activity activity);
+
+  // For a program that can't mark(): it counts as waiting, having begun so many collectives in its
+  // present step. Any thread may call it.
+  void count_collectives(std::int64_t count);
+
+  // Has the heartbeat thread put what `describe` returns ahead of a stuck rank's native stack.
+  void on_stack(std::function<std::string()> describe);
 
   // Brackets work within a step that has its own timeout, such as an evaluation. Phases don't nest.
   void enter_phase(const std::string& name);
@@ -146,6 +168,12 @@ class Client {
 
   // Reports that training is complete at `step`, which is published or was the start.
   void finish(Step step);
+
+  // For a script, after finish(): waits until that step is in the persistent tier. It may then
+  // train on. Throws Interrupted.
+  void await_saved();
+  // For a script: it takes no more steps, and all is well. Waits so long to be dismissed.
+  void leave(Seconds patience);
 
   // Tells the agent why this process is about to exit. An InputError ends the job with status 2.
   void fail(const std::exception& error);

@@ -4,7 +4,10 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <utility>
@@ -14,39 +17,79 @@ namespace {
 
 constexpr int kBeatMilliseconds = 100;
 
-std::atomic<int> stop_signal;
+constexpr std::array kStopSignals{SIGTERM, SIGUSR1};
 
-// A scheduler signals every process, and a rank must live until the agreed step.
-void catch_stop_signals() {
-  for (const int number : {SIGTERM, SIGUSR1}) {
+std::atomic<int> stop_signal;
+// Of the process's one Heartbeat, or -1.
+std::atomic<int> own_socket = -1;
+std::atomic<pid_t> own_process;
+
+// A data loader's worker is no rank, so it dies when it is told to.
+void note_stop_signal(int number) {
+  stop_signal = number;
+  if (getpid() != own_process) {
+    std::signal(number, SIG_DFL);
+    raise(number);
+  }
+}
+
+// Only where `from` is still the handler.
+void change_stop_handlers(sighandler_t from, sighandler_t to) {
+  for (const int number : kStopSignals) {
     struct sigaction present {};
     sigaction(number, nullptr, &present);
-    if (present.sa_handler == SIG_DFL) {
-      std::signal(number, [](int caught) { stop_signal = caught; });
+    if (present.sa_handler == from) {
+      std::signal(number, to);
     }
   }
 }
 
-Fd inherited_socket() {
-  const char* number = std::getenv(kSocketVariable);
-  if (number == nullptr) {
-    throw InputError("this program is a rank of a job: start it with `backstay train`");
+// The agent must see the socket close when the rank ends, whatever it has forked.
+void disown_in_child() {
+  if (const int socket = own_socket.exchange(-1); socket >= 0) {
+    close(socket);
   }
-  Fd socket(std::atoi(number));
-  checked(fcntl(socket.get(), F_SETFD, FD_CLOEXEC), "use", "the socket to the node agent");
-  return socket;
 }
 
 }  // namespace
 
-Heartbeat::Heartbeat() : channel_(inherited_socket()) {
-  catch_stop_signals();
+bool has_agent() {
+  return std::getenv(kSocketVariable) != nullptr;
+}
+
+Fd inherited_socket() {
+  if (!has_agent()) {
+    throw InputError("this program is a rank of a job: start it with `backstay train`");
+  }
+  char* rest = nullptr;
+  const auto number = static_cast<int>(std::strtol(std::getenv(kSocketVariable), &rest, 10));
+  struct stat status {};
+  if (fstat(number, &status) != 0 || fmt::format(":{}", status.st_ino) != rest) {
+    throw InputError(
+        "this process has no connection to the node agent. A rank joins its job once, and not from "
+        "a process that it starts");
+  }
+  checked(fcntl(number, F_SETFD, FD_CLOEXEC), "use", "the socket to the node agent");
+  return Fd(number);
+}
+
+Heartbeat::Heartbeat(Fd socket) : channel_(std::move(socket)) {
   std::optional<Delivery> first;
   while (!first) {
     first = listen();
   }
+  if (const auto* dismiss = std::get_if<Dismiss>(&first->message)) {
+    throw Dismissed(dismiss->status, dismiss->message);
+  }
   placement_ = std::get<Assign>(first->message).placement;
   pulse_ = Mapping::shared(first->descriptors.at(0), "the pulse");
+  static std::once_flag registered;
+  std::call_once(registered, pthread_atfork, nullptr, nullptr, disown_in_child);
+  own_socket = channel_.socket().get();
+  own_process = getpid();
+  stop_signal = 0;
+  // A scheduler signals every process, and a rank must live until the agreed step.
+  change_stop_handlers(SIG_DFL, note_stop_signal);
   thread_ = std::thread([this] { run(); });
 }
 
@@ -54,6 +97,7 @@ Heartbeat::~Heartbeat() {
   closing_ = true;
   shutdown(channel_.socket().get(), SHUT_RD);
   thread_.join();
+  own_socket = -1;
 }
 
 void Heartbeat::send(const Message& message) {
@@ -63,7 +107,10 @@ void Heartbeat::send(const Message& message) {
 
 Delivery Heartbeat::next() {
   std::unique_lock lock(mutex_);
-  arrived_.wait(lock, [this] { return !inbox_.empty(); });
+  arrived_.wait(lock, [this] { return !inbox_.empty() || dismissal_; });
+  if (dismissal_) {
+    throw Dismissed(dismissal_->status, dismissal_->message);
+  }
   Delivery delivery = std::move(inbox_.front());
   inbox_.pop_front();
   return delivery;
@@ -75,6 +122,23 @@ void Heartbeat::on_interrupt(std::function<void()> abort) {
   if (abort_ && interrupted_) {
     abort_();
   }
+}
+
+void Heartbeat::on_stack(std::function<std::string()> describe) {
+  const std::scoped_lock lock(mutex_);
+  describe_stack_ = std::move(describe);
+}
+
+void Heartbeat::await_dismissal(Seconds patience) {
+  std::unique_lock lock(mutex_);
+  arrived_.wait_for(lock, patience, [this] { return dismissal_.has_value(); });
+  change_stop_handlers(note_stop_signal, SIG_DFL);
+}
+
+std::string Heartbeat::stack() {
+  const std::scoped_lock lock(mutex_);
+  const std::string own = describe_stack_ ? describe_stack_() : "";
+  return own + stack_of(training_thread_);
 }
 
 // Waits at most one beat for a message.
@@ -102,7 +166,7 @@ void Heartbeat::run() {
 
 void Heartbeat::accept(Delivery delivery) {
   if (std::holds_alternative<ShowStack>(delivery.message)) {
-    return send(Stack{stack_of(training_thread_)});
+    return send(Stack{stack()});
   }
   if (const auto* afflict = std::get_if<Afflict>(&delivery.message)) {
     affliction_ = afflict->affliction;
@@ -111,6 +175,10 @@ void Heartbeat::accept(Delivery delivery) {
   const std::scoped_lock lock(mutex_);
   if (std::holds_alternative<Resume>(delivery.message)) {
     interrupted_ = false;
+  } else if (const auto* dismiss = std::get_if<Dismiss>(&delivery.message)) {
+    dismissal_ = *dismiss;
+    interrupted_ = closing_ = true;
+    change_stop_handlers(note_stop_signal, SIG_DFL);
   } else if (std::holds_alternative<Interrupt>(delivery.message)) {
     interrupted_ = true;
     if (abort_) {

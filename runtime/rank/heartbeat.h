@@ -12,13 +12,16 @@
 
 namespace backstay::rank {
 
+// The socket to the agent that started this process. Throws InputError if none did.
+Fd inherited_socket();
+
 // The rank's heartbeat agent: a thread that shows the node agent that this process runs, and that
 // hears from it whatever the training thread is doing. It ends the process if the agent goes.
 // The methods are for the training thread.
 class Heartbeat {
  public:
   // Waits until the agent gives this process a rank.
-  Heartbeat();
+  explicit Heartbeat(Fd socket);
   ~Heartbeat();
 
   const Placement& placement() const { return placement_; }
@@ -33,15 +36,18 @@ class Heartbeat {
   }
 
   void send(const Message& message);
-  // Waits for the agent's next message.
+  // Waits for the agent's next message. Throws Dismissed.
   Delivery next();
   // See Client::on_interrupt.
   void on_interrupt(std::function<void()> abort);
+  void on_stack(std::function<std::string()> describe);
+  void await_dismissal(Seconds patience);
 
  private:
   std::optional<Delivery> listen();
   void run();
   void accept(Delivery delivery);
+  std::string stack();
 
   Channel channel_;
   Placement placement_;
@@ -56,6 +62,8 @@ class Heartbeat {
   std::condition_variable arrived_;
   std::deque<Delivery> inbox_;
   std::function<void()> abort_;
+  std::function<std::string()> describe_stack_;
+  std::optional<Dismiss> dismissal_;
   std::thread thread_;
 };
 

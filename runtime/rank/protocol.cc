@@ -1,15 +1,8 @@
 #include "runtime/rank/protocol.h"
 
 #include <type_traits>
-#include "base/json.h"
 
-namespace backstay::ckpt {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LogicalTensor, name, dtype, shape, owner)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Slice, tensor, box_start, box_shape, first, count, offset)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, slices, bytes, chunk_bytes, model)
-
-}  // namespace backstay::ckpt
+#include "runtime/rank/layout_json.h"
 
 namespace backstay::rank {
 
@@ -31,6 +24,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepDone, step, seconds, snapshot_seconds, lo
                                    compute_seconds, phases)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finish, step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, message, status)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Dismiss, message, status)
 
 namespace {
 
@@ -64,9 +58,7 @@ std::string encode(const Message& message) {
         }
       },
       message);
-  std::string bytes;
-  json::to_msgpack(pair, bytes);
-  return bytes;
+  return to_msgpack(pair);
 }
 
 Message decode(std::string_view bytes) {

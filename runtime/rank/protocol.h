@@ -18,7 +18,7 @@
 // side lives in users' processes.
 namespace backstay::rank {
 
-// The environment variable with the number of a rank's socket to its agent.
+// The environment variable with the number of a rank's socket to its agent, a colon, and its inode.
 constexpr const char* kSocketVariable = "BACKSTAY_AGENT_FD";
 
 // Memory that a rank writes and its agent watches. It starts as zeros.
@@ -28,6 +28,8 @@ struct Pulse {
   std::atomic<Activity> activity;
   // How often it has begun to communicate in this generation.
   std::atomic<std::int64_t> collectives;
+  // Its program counts collectives, but doesn't say when it is in one.
+  std::atomic<bool> counted;
   // A signal that asked the rank to stop, or 0.
   std::atomic<int> signal;
 };
@@ -62,7 +64,11 @@ struct Exchanged {
   std::vector<std::string> values;
 };
 struct Interrupt {};
-struct Dismiss {};
+// The job is over. Only a guest is told, since other ranks are ended by their agents.
+struct Dismiss {
+  ExitStatus status = ExitStatus::finished;
+  std::string message;
+};
 
 // An injected fault that happens within a rank.
 enum class Affliction { none, stuck, slow, nan, bit_flip };
@@ -110,6 +116,8 @@ struct Stack {
 struct Finish {
   Step step;
 };
+// A script takes no more steps, and all is well.
+struct Leave {};
 struct Failure {
   std::string message;
   ExitStatus status = ExitStatus::failed;
@@ -117,7 +125,7 @@ struct Failure {
 
 using Message =
     std::variant<Assign, Resume, Pace, Proceed, Exchanged, Interrupt, Dismiss, Afflict, ShowStack,
-                 Park, Offer, StepDone, Enter, Stack, Rejection, Finish, Failure>;
+                 Park, Offer, StepDone, Enter, Stack, Rejection, Finish, Leave, Failure>;
 
 std::string encode(const Message& message);
 Message decode(std::string_view bytes);

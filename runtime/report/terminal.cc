@@ -100,7 +100,11 @@ void Terminal::show(const Event& event, double unix_time) {
   };
   std::visit(
       Overloaded{
-          [&](const StepDone& e) { show_step(e, unix_time); },
+          [&](const StepDone& e) {
+            if (billing_.tokens_per_step > 0) {
+              show_step(e, unix_time);
+            }
+          },
           [&](const Committed& e) { show_commit(e); },
           [&](const Planned& e) {
             print(billing_.title);
@@ -126,7 +130,9 @@ void Terminal::show(const Event& event, double unix_time) {
             print(e.step == Step(0) ? "stopped with no step to save" : ended("stopped at", e.step));
           },
           [&](const Failed&) { draw(""); },
-          [&](const Finished& e) { print(ended("finished", e.step), kGreen); },
+          [&](const Finished& e) {
+            print(e.step == Step(0) ? "finished" : ended("finished", e.step), kGreen);
+          },
           [](const auto&) {},
       },
       event);

@@ -17,6 +17,7 @@ struct Billing {
   // Where the persistent checkpoints are.
   std::string checkpoint_dir;
   Step last_step;
+  // 0 for a script, which shows its own progress.
   std::int64_t tokens_per_step = 0;
   // Steps between the lines that stay on the screen.
   std::int64_t log_interval = 10;

@@ -42,7 +42,8 @@ class Standby {
     }
   }
 
-  void serve(rank::Client& client) {
+  // The agent ends the process when the job is over.
+  [[noreturn]] void serve(rank::Client& client) {
     if (client.placement().ranks != options_.ranks) {
       throw Error("the training options are for {} ranks, but the job has {}", options_.ranks,
                   client.placement().ranks);
@@ -55,11 +56,12 @@ class Standby {
         [&client](const rank::Draft& draft, Seconds cost) { client.publish(draft, cost); });
     // Kept after the last step, whose collectives other ranks may still be in.
     std::optional<GuardedPeers> peers;
-    while (const auto start = client.join(layout, {options_.shard_of(client.placement().rank)})) {
+    while (true) {
+      const rank::Start start = client.join(layout, {options_.shard_of(client.placement().rank)});
       try {
-        const Step last = std::max(start->step, Step(options_.max_steps));
-        if (start->step < last) {
-          train(client, peers.emplace(client, options_, *device_), *start, last);
+        const Step last = std::max(start.step, Step(options_.max_steps));
+        if (start.step < last) {
+          train(client, peers.emplace(client, options_, *device_), start, last);
         }
         client.finish(last);
       } catch (const rank::Interrupted&) {

@@ -66,7 +66,7 @@ void apply_defaults(TrainOptions& options, int ranks) {
              default_micro_batch(options.global_batch / ranks, shape.sequence));
   options.bf16 = options.bf16 || !options.fp32;
   if (options.device.empty()) {
-    options.device = has_gpu() ? "cuda" : "cpu";
+    options.device = count_gpus() > 0 ? "cuda" : "cpu";
   }
 }
 

@@ -35,9 +35,10 @@ void count(rank::Client& client, const rank::Start& start, Step last, Seconds co
 void run(Step last, Seconds cost, Step slip) {
   rank::Client client;
   const ckpt::Layout layout{{ckpt::whole({"sum", DType::i64, {}}, 0)}, kBlockBytes};
-  while (const auto start = client.join(layout, {.piece = Rank(0)})) {
+  while (true) {
+    const rank::Start start = client.join(layout, {.piece = Rank(0)});
     try {
-      count(client, *start, last, cost, slip);
+      count(client, start, last, cost, slip);
     } catch (const rank::Interrupted&) {
       // The next generation says where to go on from.
     }

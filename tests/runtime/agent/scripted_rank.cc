@@ -71,10 +71,11 @@ int run(const Script& script) {
   rank::Client client;
   const ckpt::Layout layout{{ckpt::whole({"zero", DType::i64, {}}, 0)}, kBlockBytes};
   std::optional<Step> born_at;
-  while (const auto start = client.join(layout, {.piece = Rank(0)})) {
-    born_at = born_at.value_or(start->step);
+  while (true) {
+    const rank::Start start = client.join(layout, {.piece = Rank(0)});
+    born_at = born_at.value_or(start.step);
     try {
-      train(client, start->step, script, born_at == Step(0));
+      train(client, start.step, script, born_at == Step(0));
     } catch (const rank::Interrupted&) {
       // The next generation says where to go on from.
     } catch (const Error& error) {
@@ -85,7 +86,6 @@ int run(const Script& script) {
       return 1;
     }
   }
-  return 0;
 }
 
 }  // namespace

@@ -213,13 +213,13 @@ TEST_F(GpuPresenceTest, AGpuIsANumberedDeviceFileThatIsNotHidden) {
   unsetenv("CUDA_VISIBLE_DEVICES");
   text_flag("nvidiactl", "");
   text_flag("nvidia-nvswitch0", "");
-  EXPECT_FALSE(has_gpu(folder));
-  EXPECT_FALSE(has_gpu(folder + "/missing"));
+  EXPECT_EQ(count_gpus(folder), 0);
+  EXPECT_EQ(count_gpus(folder + "/missing"), 0);
   text_flag("nvidia3", "");
-  EXPECT_TRUE(has_gpu(folder));
+  EXPECT_EQ(count_gpus(folder), 1);
   for (const char* hiding : {"", "-1"}) {
     setenv("CUDA_VISIBLE_DEVICES", hiding, 1);
-    EXPECT_FALSE(has_gpu(folder));
+    EXPECT_EQ(count_gpus(folder), 0);
   }
   unsetenv("CUDA_VISIBLE_DEVICES");
 }

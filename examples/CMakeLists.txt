@@ -1,0 +1,3 @@
+add_executable(counter counter.c)
+target_link_libraries(counter PRIVATE backstay_c)
+set_target_properties(counter PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
