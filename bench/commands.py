@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 
 from bench.events import LOG
-from bench.job import Command, JobError
+from bench.job import ROOT, Command, JobError
 from bench.presets import Preset
 from bench.settings import Settings
 
@@ -22,6 +22,19 @@ def backstay_train(
     arguments += ["--device=cpu"]
     arguments += ["--max-steps=1000000", "--log-dir=.", f"--job-name={LOG.parent}", *flags]
     return Command(arguments, {"OMP_NUM_THREADS": str(threads)} if threads else {})
+
+
+def with_package(settings: Settings, command: Command) -> Command:
+    """Lets it import the `backstay` of the program's own build."""
+    path = f"{ROOT}:{settings.backstay.parents[1] / 'python'}"
+    return Command(command.arguments, {**command.environment, "PYTHONPATH": path})
+
+
+def backstay_run(settings: Settings, *arguments: str) -> Command:
+    """In the peers' environment, on one thread."""
+    job = [str(settings.backstay), "run", "--log-dir=.", f"--job-name={LOG.parent}", *arguments]
+    environment = {"OMP_NUM_THREADS": "1", "PYTHON_EXEC": sys.executable, **KEEP_FREED_MEMORY}
+    return on_loopback(with_package(settings, Command(job, environment)))
 
 
 def peer(

@@ -34,3 +34,6 @@ SMALL = Preset(
     "small", layers=12, hidden=768, heads=12, ffn=2048, vocabulary=32000, sequence=256, batch=2
 )
 PRESETS = {preset.name: preset for preset in (TINY, SMALL)}
+# No Llama, but a stack of linear layers.
+LINEAR = Preset("linear", layers=4, hidden=256, heads=0, ffn=0, vocabulary=0, sequence=0, batch=64)
+MODELS = {**PRESETS, LINEAR.name: LINEAR}

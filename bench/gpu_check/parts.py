@@ -2,7 +2,7 @@
 
 import json
 import sys
-from statistics import fmean
+from statistics import fmean, median
 
 from bench.estimate import Estimate
 from bench.events import named
@@ -75,6 +75,20 @@ def nccl(site: Site) -> list[str]:
     return [f"two ranks agree with one; digest {killed.digest[:12]} with and without two faults"]
 
 
+def python(site: Site) -> list[str]:
+    script = ["-m", "bench.gpu_check.script", site.device]
+    undisturbed = site.job("script", "run", *script)
+    kills = [f"--inject=rank_killed@step={step}" for step in (6, 13)]
+    killed = site.job("script-killed", "run", "--memory-ckpt-interval=1", *kills, *script)
+    expect_exact_recovery(killed, undisturbed, restores=2)
+    steps = [event["step"] for event in named(killed.events, "restored")]
+    expect(steps[0] >= 5 and steps[1] >= 11, f"kills at steps 6 and 13 went back to {steps}")
+    blocked = median(step["snapshot_seconds"] for step in named(killed.events, "step"))
+    return [
+        f"digest {killed.digest[:12]} with and without two kills; {blocked * 1e3:.2f} ms blocked"
+    ]
+
+
 def benchmark(row: str, site: Site) -> list[str]:
     """A missed goal is a result. A contender that couldn't be measured is a failure."""
     flags = [f"--only={row}", f"--device={site.device}", f"--dir={site.scratch}", "--repeats=1"]
@@ -83,9 +97,9 @@ def benchmark(row: str, site: Site) -> list[str]:
     for case in json.loads(site.run(sys.executable, "-m", "bench", *flags, backstay, "--json")):
         for figure in case["figures"]:
             estimate = Estimate(**figure["estimate"]) if figure["estimate"] else None
-            median, _ = median_and_spread(estimate, Unit(case["unit"]))
+            middle, _ = median_and_spread(estimate, Unit(case["unit"]))
             lines.append(
-                " ".join([f"{case['case']}: {figure['contender']}", median, *figure["failures"]])
+                " ".join([f"{case['case']}: {figure['contender']}", middle, *figure["failures"]])
             )
             complete &= estimate is not None
         lines += [

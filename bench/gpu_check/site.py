@@ -46,7 +46,7 @@ class Site:
         with subprocess.Popen(
             [sys.executable, "-m", "bench.reaper", *command],
             cwd=folder or self.scratch,
-            env={**os.environ, "PYTHONPATH": str(ROOT)},
+            env={**os.environ, "PYTHONPATH": f"{ROOT}:{ROOT / 'python'}"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -66,14 +66,19 @@ class Site:
             raise CheckError(f"status {process.returncode}: {last_words}", output + errors)
         return output
 
-    def train(self, name: str, steps: int, *flags: str) -> Training:
-        """Trains `tiny` on the sample text. A second call with the same name resumes the job."""
+    def job(self, name: str, command: str, *arguments: str) -> Training:
+        """A second call with the same name resumes the job."""
         folder = self.scratch / name
         folder.mkdir(exist_ok=True)
         backstay = ROOT / "bin/backstay"
         job = ["--log-dir=.", "--job-name=job", "--persistent-ckpt-dir=saved"]
-        data = f"--data-path={ROOT / 'data/sample.txt'}"
-        training = [f"--device={self.device}", f"--max-steps={steps}", data]
-        self.run(backstay, "train", *job, *training, *flags, folder=folder)
+        self.run(backstay, command, *job, *arguments, folder=folder)
         digest = self.run(backstay, "ckpt", "digest", "saved/job", folder=folder)
         return Training(Reader(folder).new_events(), digest.strip())
+
+    def train(self, name: str, steps: int, *flags: str) -> Training:
+        """Trains `tiny` on the sample text."""
+        data = f"--data-path={ROOT / 'data/sample.txt'}"
+        return self.job(
+            name, "train", f"--device={self.device}", f"--max-steps={steps}", data, *flags
+        )

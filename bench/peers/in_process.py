@@ -1,4 +1,4 @@
-"""Runs the resumable job under NVRx's in-process restart, with one spare rank and short intervals.
+"""Runs the resumable job under NVRx's in-process restart, with spare ranks and short intervals.
 
 This process hosts the store, which NVRx would put in rank 0, so that any rank may be killed.
 
@@ -22,7 +22,7 @@ import torch.distributed as dist
 
 from bench.peers import resumable
 from bench.peers.trainer import Trainer
-from bench.presets import PRESETS, Preset
+from bench.presets import MODELS, Preset
 
 # By name, because the package has no types and may be absent where the types are checked.
 inprocess = import_module("nvidia_resiliency_ext.inprocess")
@@ -55,20 +55,29 @@ def warmed_up(preset: Preset) -> Trainer:
     return trainer
 
 
-def run_rank(rank: int, ranks: int, preset: Preset, warm: bool, timeout: timedelta | None) -> None:
+def run_rank(
+    rank: int, ranks: int, preset: Preset, warm: bool, timeout: timedelta | None, every: int
+) -> None:
     os.environ["RANK"] = str(rank)
     kept = warmed_up(preset) if warm else None
 
     def attempt(call: inprocess.CallWrapper = None) -> None:  # type: ignore[name-defined]
-        resumable.train(kept or Trainer(preset), call.iteration, timeout and timeout / 2)
+        resumable.train(
+            kept or Trainer(preset),
+            call.iteration,
+            resumable.Checkpoints(every),
+            timeout and timeout / 2,
+        )
 
     restarter(ranks, timeout)(attempt)()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("preset", choices=PRESETS)
+    parser.add_argument("preset", choices=MODELS)
     parser.add_argument("--ranks", type=int, required=True)
+    parser.add_argument("--spares", type=int, default=1)
+    parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--warm", action="store_true")
     parser.add_argument("--timeout", type=lambda text: timedelta(seconds=float(text)))
     arguments = parser.parse_args()
@@ -77,12 +86,13 @@ def main() -> None:
         os.environ["MASTER_ADDR"], 0, is_master=True, wait_for_workers=False
     )
     os.environ["MASTER_PORT"] = str(store.port)
-    os.environ["WORLD_SIZE"] = str(arguments.ranks + 1)
+    os.environ["WORLD_SIZE"] = str(arguments.ranks + arguments.spares)
     os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "True"  # Rank 0 is then a client of the store.
-    job = (arguments.ranks, PRESETS[arguments.preset], arguments.warm, arguments.timeout)
+    job = (arguments.ranks, MODELS[arguments.preset], arguments.warm, arguments.timeout)
     spawn = multiprocessing.get_context("spawn")
     processes = [
-        spawn.Process(target=run_rank, args=(rank, *job)) for rank in range(arguments.ranks + 1)
+        spawn.Process(target=run_rank, args=(rank, *job, arguments.every))
+        for rank in range(arguments.ranks + arguments.spares)
     ]
     for process in processes:
         process.start()

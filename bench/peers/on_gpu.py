@@ -11,11 +11,13 @@ from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 
 from bench.events import record
 from bench.gpu import PASSES, preset_for
+from bench.peers.llama import Llama
 from bench.peers.trainer import Trainer
 
 
 def compile_by_parts(trainer: Trainer) -> None:
     """The layers share one compiled graph, which is ready far sooner than the whole model's."""
+    assert isinstance(trainer.model, Llama)
     for layer in trainer.model.layers:
         layer.compile(fullgraph=True, dynamic=False)
     loss = torch.compile(trainer.model.loss, fullgraph=True, dynamic=False)

@@ -1,13 +1,16 @@
 """Saves fp32 weights and Adam moments durably, loads them cold, and prints the times as JSON."""
 
 import argparse
+import contextlib
 import json
 import os
 import shutil
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -21,7 +24,7 @@ FILE = FOLDER / "state"
 
 
 def flush(evict: bool = False) -> None:
-    for path in [*FOLDER.iterdir(), FOLDER]:
+    for path in [*FOLDER.rglob("*"), FOLDER]:
         descriptor = os.open(path, os.O_RDONLY)
         os.fsync(descriptor)
         if evict:
@@ -34,6 +37,21 @@ def fill(state: State, loaded: State) -> None:
         tensor.copy_(loaded[name])
 
 
+def ours() -> ModuleType:
+    return import_module("backstay.storage")
+
+
+def cpu_seconds() -> float:
+    """Of this process, and of any that saves for it. Those share its folder."""
+    total = time.process_time()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "comm").read_text() == "backstay\n" and (process / "cwd").samefile("."):
+                ticks = (process / "stat").read_text().split()[13:15]
+                total += sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    return total
+
+
 def methods() -> dict[str, tuple[Callable[[State], object], Callable[[State], object]]]:
     """How each saves, and how it loads into tensors that exist."""
     stager = DefaultStager(StagingOptions(False, False, False, False))
@@ -41,11 +59,9 @@ def methods() -> dict[str, tuple[Callable[[State], object], Callable[[State], ob
     def dcp(state: State) -> None:
         state_dict_saver.save(state, storage_writer=FileSystemWriter(FOLDER, thread_count=2))
 
-    def dcp_async(state: State) -> None:
+    def dcp_async(state: State) -> object:
         writer = FileSystemWriter(FOLDER)
-        pending = state_dict_saver.async_save(state, storage_writer=writer, async_stager=stager)
-        assert isinstance(pending, Future)
-        pending.result()
+        return state_dict_saver.async_save(state, storage_writer=writer, async_stager=stager)
 
     def dcp_load(state: State) -> None:
         state_dict_loader.load(state, checkpoint_id=FOLDER)
@@ -54,6 +70,7 @@ def methods() -> dict[str, tuple[Callable[[State], object], Callable[[State], ob
     return {
         "dcp": (dcp, dcp_load),
         "dcp-async": (dcp_async, dcp_load),
+        "backstay": (lambda s: ours().save(s, FOLDER), lambda s: ours().load(s, FOLDER)),
         "torch": (lambda s: torch.save(s, FILE), lambda s: fill(s, torch.load(FILE, mmap=True))),
         "safetensors": (lambda s: save_file(s, FILE), lambda s: fill(s, load_file(FILE))),
     }
@@ -74,10 +91,13 @@ def main() -> None:
         shutil.rmtree(FOLDER, ignore_errors=True)
         FOLDER.mkdir()
         flush()
-        cpu, began = time.process_time(), time.perf_counter()
-        save(state)
+        cpu, began = cpu_seconds(), time.perf_counter()
+        pending = save(state)
+        figures["blocked"] = time.perf_counter() - began
+        if isinstance(pending, Future):
+            pending.result()
         flush()
-        figures |= {name: time.perf_counter() - began, "cpu": time.process_time() - cpu}
+        figures |= {name: time.perf_counter() - began, "cpu": cpu_seconds() - cpu}
 
     restored = {name: torch.ones(count) for name in state}
     for name in ("first_restore", "restore"):

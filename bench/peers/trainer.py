@@ -9,11 +9,19 @@ from bench.peers.llama import Llama
 from bench.presets import Preset
 
 
+class Stack(nn.Sequential):
+    def __init__(self, preset: Preset) -> None:
+        super().__init__(*(nn.Linear(preset.hidden, preset.hidden) for _ in range(preset.layers)))
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return torch.square(super().forward(input)).mean()  # type: ignore[no-untyped-call]
+
+
 class Trainer:
     def __init__(self, preset: Preset) -> None:
         torch.manual_seed(0)
         self.preset = preset
-        self.model = Llama(preset)
+        self.model = Llama(preset) if preset.vocabulary else Stack(preset)
         self.optimizer = torch.optim.AdamW(
             self.model.parameters(), lr=1e-3, betas=(0.9, 0.95), weight_decay=0.1, fused=True
         )
@@ -21,6 +29,8 @@ class Trainer:
     def batch(self, step: int) -> torch.Tensor:
         shape = (self.preset.batch, self.preset.sequence + 1)
         generator = torch.Generator().manual_seed(step)
+        if not self.preset.vocabulary:
+            return torch.randn(self.preset.batch, self.preset.hidden, generator=generator)
         return torch.randint(self.preset.vocabulary, shape, generator=generator)
 
     def step(self, tokens: torch.Tensor, wrapped: nn.Module | None = None) -> float:

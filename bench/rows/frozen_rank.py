@@ -20,7 +20,7 @@ TIMEOUTS = (0.25, 1)
 def compare(settings: Settings, preset: Preset) -> Comparison:
     jobs = {
         f"NVRx in-process, {timeout:g} s timeout": partial(
-            recovery.in_process, settings, "--warm", f"--timeout={timeout}"
+            recovery.in_process, settings, preset, "--warm", f"--timeout={timeout}"
         )
         for timeout in (TIMEOUTS if preset == TINY else ())
     }

@@ -21,16 +21,18 @@ from statistics import median
 from bench import commands
 from bench.events import Event, named, step_seconds
 from bench.job import ROOT, Command, Job, start
-from bench.presets import SMALL, TINY, Preset
+from bench.presets import LINEAR, SMALL, TINY, Preset
 from bench.results import BACKSTAY, Comparison, Figure, Unit, times_better
 from bench.settings import Settings
 from bench.turns import Outcome, take_turns
 
 RANKS = 2
-WARM_UP_STEPS = {TINY: 10, SMALL: 4}
-TIMED_STEPS = {TINY: 15, SMALL: 5}
+WARM_UP_STEPS = {LINEAR: 1000, TINY: 10, SMALL: 4}
+TIMED_STEPS = {LINEAR: 100, TINY: 15, SMALL: 5}
 GIVE_UP_SECONDS = 90
 NVRX = "nvidia_resiliency_ext"
+ELASTIC = [f"--nproc-per-node={RANKS}", "--max-restarts=5", "--monitor-interval=0.01"]
+SCRIPT = str(ROOT / "bench/peers/resumable.py")
 
 
 @dataclass(frozen=True)
@@ -80,31 +82,34 @@ def backstay(settings: Settings, preset: Preset) -> Command:
 
 
 def launch(settings: Settings, module: str, *arguments: str, needs: str = "torch") -> Command:
-    command = commands.peer(settings, module, *arguments, TINY.name, threads=1, needs=needs)
-    return commands.on_loopback(command)
+    return commands.on_loopback(commands.peer(settings, module, *arguments, threads=1, needs=needs))
 
 
-def in_process(settings: Settings, *flags: str) -> Command:
-    return launch(settings, "bench.peers.in_process", f"--ranks={RANKS}", *flags, needs=NVRX)
+def in_process(settings: Settings, preset: Preset, *flags: str) -> Command:
+    arguments = [f"--ranks={RANKS}", *flags, preset.name]
+    return launch(settings, "bench.peers.in_process", *arguments, needs=NVRX)
 
 
-def peers(settings: Settings) -> dict[str, Callable[[], Command]]:
-    elastic = [f"--nproc-per-node={RANKS}", "--max-restarts=3", "--monitor-interval=0.01"]
-    script = str(ROOT / "bench/peers/resumable.py")
-    # Forked workers inherit torchrun's import of PyTorch. With this PyTorch, ft_launcher 0.4
-    # crashes when a forked worker dies, so it starts its workers afresh.
-    torchrun = [*elastic, "--start-method=fork", "--run-path", "--shutdown-timeout=0"]
-    torchrun += ["--master-addr=127.0.0.1", script]
-    ft_launcher = [*elastic, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400"]
-    ft_launcher += ["--local-addr=127.0.0.1", "--workers-stop-timeout=0"]
-    ft_launcher += ["--ignore-missing-fault-tol-cfg", script]
+def torchrun(settings: Settings, preset: Preset, *flags: str) -> Command:
+    # Forked workers inherit torchrun's import of PyTorch.
+    own = ["--start-method=fork", "--run-path", "--shutdown-timeout=0", "--master-addr=127.0.0.1"]
+    return launch(settings, "torch.distributed.run", *ELASTIC, *own, SCRIPT, preset.name, *flags)
+
+
+def ft_launcher(settings: Settings, preset: Preset) -> Command:
+    # With this PyTorch, ft_launcher 0.4 crashes when a forked worker dies, so it doesn't fork.
+    own = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400", "--local-addr=127.0.0.1"]
+    own += ["--workers-stop-timeout=0", "--ignore-missing-fault-tol-cfg"]
+    module = f"{NVRX}.fault_tolerance.launcher"
+    return launch(settings, module, *ELASTIC, *own, SCRIPT, preset.name, needs=NVRX)
+
+
+def peers(settings: Settings, preset: Preset) -> dict[str, Callable[[], Command]]:
     return {
-        "torchrun": lambda: launch(settings, "torch.distributed.run", *torchrun),
-        "NVRx ft_launcher": lambda: launch(
-            settings, f"{NVRX}.fault_tolerance.launcher", *ft_launcher, needs=NVRX
-        ),
-        "NVRx in-process": lambda: in_process(settings),
-        "NVRx in-process, warm": lambda: in_process(settings, "--warm"),
+        "torchrun": partial(torchrun, settings, preset),
+        "NVRx ft_launcher": partial(ft_launcher, settings, preset),
+        "NVRx in-process": partial(in_process, settings, preset),
+        "NVRx in-process, warm": partial(in_process, settings, preset, "--warm"),
     }
 
 
@@ -114,7 +119,7 @@ def figure(outcome: Outcome[Recovery]) -> Figure:
 
 
 def compare(settings: Settings, preset: Preset) -> Comparison:
-    jobs = peers(settings) if preset == TINY else {}
+    jobs = peers(settings, preset) if preset == TINY else {}
     jobs[BACKSTAY] = partial(backstay, settings, preset)
     contenders = {
         name: partial(strike_a_rank, settings, preset, command, signal.SIGKILL)

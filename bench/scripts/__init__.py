@@ -1,0 +1,1 @@
+"""Users' scripts on the Python package, which the rows run."""
