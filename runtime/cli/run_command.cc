@@ -161,7 +161,8 @@ ExitStatus attend_guest(const GuestFlags& guest) {
     job.replicas = job.replicas.value_or(0);
     job.ranks_per_node = 1;
     job.simulated_nodes.reset();
-    const int on_host = std::max(1, std::atoi(variable("LOCAL_WORLD_SIZE").c_str()));
+    const int on_host =
+        std::max(slurm_task().place.on_host, std::atoi(variable("LOCAL_WORLD_SIZE").c_str()));
     if (on_host == guest.ranks && job.local_address.empty()) {
       job.local_address = "127.0.0.1";
     }

@@ -1,11 +1,18 @@
 import functools
+import os
 import signal
+import sys
 
 import pytest
-from jobs import STEPS, Job
+from jobs import BACKSTAY, STEPS, Job
 
 # Under nohup, jobs would inherit that it is ignored.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+# Tests and their scripts use the Python package of the build.
+PACKAGE = str(BACKSTAY.parents[1] / "python")
+sys.path.insert(0, PACKAGE)
+os.environ.update(PYTHON_EXEC=sys.executable, PYTHONPATH=PACKAGE, GLOO_SOCKET_IFNAME="lo")
 
 
 @pytest.fixture

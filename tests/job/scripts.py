@@ -1,17 +1,12 @@
 """Runs users' Python scripts, under `backstay run` or without it."""
 
 import json
-import os
 import sys
 import textwrap
 
 from jobs import BACKSTAY, ROOT
 
 EXAMPLES = ROOT / "examples"
-PACKAGE = BACKSTAY.parents[1] / "python"
-
-sys.path.insert(0, str(PACKAGE))
-os.environ.update(PYTHON_EXEC=sys.executable, PYTHONPATH=str(PACKAGE), GLOO_SOCKET_IFNAME="lo")
 
 JOB_FLAGS = ["--job-name=job", "--persistent-ckpt-dir=persistent"]
 

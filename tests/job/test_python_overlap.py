@@ -5,7 +5,6 @@ import threading
 
 import torch
 
-import scripts  # noqa: F401
 from backstay._overlap import Overlap, Streams, Transfer
 
 

@@ -28,6 +28,7 @@ while True:
 """
 
 
+@pytest.mark.warm
 def test_ranks_get_what_torchrun_gives_them(job, tmp_path_factory):
     arguments = ["--nproc_per_node", "2", "--max_restarts=3", "--role", "trainer", "--rdzv_id=7"]
     arguments += [write(job, ENVIRONMENT), "--their_flag=a_b", "--", "-t"]
@@ -44,6 +45,7 @@ def test_ranks_get_what_torchrun_gives_them(job, tmp_path_factory):
         assert ours == theirs
 
 
+@pytest.mark.warm
 def test_a_warm_rank_is_like_a_new_process(job):
     script = """
     import random, threading
@@ -64,6 +66,7 @@ def test_a_warm_rank_is_like_a_new_process(job):
     assert warm == {key: cold[key] for key in warm}
 
 
+@pytest.mark.warm
 def test_a_variable_that_is_set_ahead_of_the_import_holds(job):
     script = """
     os.environ["OMP_NUM_THREADS"] = "2"
@@ -75,6 +78,7 @@ def test_a_variable_that_is_set_ahead_of_the_import_holds(job):
     assert said(job, 1) == [{"threads": min(2, os.cpu_count()), "rank": "1"}]
 
 
+@pytest.mark.warm
 def test_four_ranks_restart_on_a_fresh_store_after_each_kill_and_freeze(job):
     faults = 6
     flags = ["--nproc-per-node=4", f"--max-restarts={faults}"]
@@ -99,6 +103,7 @@ def test_four_ranks_restart_on_a_fresh_store_after_each_kill_and_freeze(job):
     job.wait_until_all_are_gone()
 
 
+@pytest.mark.warm
 def test_the_first_exception_is_blamed_and_left_in_an_error_file(job):
     script = """
     import atexit, torch.distributed as dist
@@ -134,6 +139,7 @@ def test_output_goes_to_files_and_the_console_as_chosen(job):
     assert shown == ["[default1]:err 1", "[default1]:loss 1", "[default1]:out 1"]
 
 
+@pytest.mark.warm
 def test_modules_programs_pet_variables_and_the_local_rank_argument(job):
     write(job, ENVIRONMENT, "module.py")
     pet = ["env", "PET_NPROC_PER_NODE=2", "PET_RDZV_BACKEND=c10d"]
