@@ -93,7 +93,7 @@ Process::Process(pid_t pid) : pid_(pid) {
 
 Process Process::spawn(const std::vector<std::string>& arguments,
                        const std::vector<std::string>& settings, const Fd& inherited,
-                       const Outputs& outputs) {
+                       Terminal terminal, const Outputs& outputs) {
   std::vector<char*> argv = pointers_to(arguments);
   argv.push_back(nullptr);
   std::vector<char*> environment = pointers_to(settings);
@@ -106,7 +106,7 @@ Process Process::spawn(const std::vector<std::string>& arguments,
   environment.push_back(nullptr);
   const auto prepare = [&, parent = getpid()] {
     die_with(parent);
-    setpgid(0, 0);
+    terminal == Terminal::ours ? setpgid(0, 0) : setsid();
     fcntl(inherited.get(), F_SETFD, 0);
     dup2(outputs[0].get(), STDOUT_FILENO);
     dup2(outputs[1].get(), STDERR_FILENO);

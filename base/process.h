@@ -29,12 +29,15 @@ using Outputs = std::array<Fd, 2>;
 // Owns a child process, which is killed when this object or the thread that made it goes.
 class Process {
  public:
+  // A program that reads our terminal is stopped, unless it has a session of its own.
+  enum class Terminal { ours, none };
+
   // Runs a program in a process group of its own, with no signals blocked, with `settings`
   // ("NAME=value") in the environment, and with `inherited` open. The whole group is killed when
   // this object or this process goes.
   static Process spawn(const std::vector<std::string>& arguments,
                        const std::vector<std::string>& settings, const Fd& inherited,
-                       const Outputs& outputs = {});
+                       Terminal terminal = Terminal::ours, const Outputs& outputs = {});
   // Runs a program in a session of its own, which outlives this process and is not its child.
   static void detach(const std::vector<std::string>& arguments, const Fd& inherited);
   // Takes over a descendant that leads a process group and has become our child. See

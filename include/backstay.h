@@ -89,6 +89,8 @@ int backstay_job_phase(backstay_job* job, const char* name);
 /* Ends the whole job with status 2 if `bad_input`, and otherwise says why this process will exit.
  */
 int backstay_job_fail(backstay_job* job, const char* message, int32_t bad_input);
+/* Asks the whole job to save a step and stop, as SIGTERM does. A signal handler may call it. */
+void backstay_job_stop(backstay_job* job);
 /* Says that all is well, and frees the job. */
 void backstay_job_close(backstay_job* job);
 

@@ -102,14 +102,14 @@ def fork_copies(agent: socket.socket) -> socket.socket:
         middle = os.fork()
         if middle == 0:
             os.close(reader)
-            copy = os.fork()
-            if copy == 0:
+            if os.fork() == 0:
+                # With a session of its own it can read the terminal, as under torchrun.
+                os.setsid()
+                os.write(writer, str(os.getpid()).encode())
                 os.close(writer)
                 agent.close()
                 os.set_inheritable(descriptor, False)
                 return socket.socket(fileno=descriptor)
-            os.setpgid(copy, copy)
-            os.write(writer, str(copy).encode())
             os._exit(0)
         os.close(writer)
         os.close(descriptor)

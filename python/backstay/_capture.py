@@ -1,7 +1,8 @@
 """Takes nested state apart into named tensors and a skeleton of plain values."""
 
 import collections
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -24,11 +25,15 @@ def form_of(leaf: Any) -> tuple[torch.Size, torch.dtype]:
 class Roots:
     """The modules and optimizers in a state, and what they declare."""
 
-    def __init__(self, state: Mapping[Any, Any]) -> None:
+    def __init__(self, state: Mapping[Any, Any], wrappers: Sequence[Any] = ()) -> None:
+        """`wrappers` are DDPs that may hold the state's modules, though it doesn't hold them."""
         self.modules: dict[str, torch.nn.Module] = {}
         self.optimizers: list[torch.optim.Optimizer] = []
         self._find(state, "", 0)
+        self.group_counts = {id(each): len(each.param_groups) for each in self.optimizers}
         self.traits: dict[int, Traits] = {}
+        for wrapper in wrappers:
+            _objects.declare(wrapper, "a model", self.traits)
         self.parameter_names: dict[int, str] = {}
         for path, module in self.modules.items():
             _objects.declare(module, path, self.traits)
@@ -113,10 +118,16 @@ class Capture:
         access = OptimizerState(optimizer, self._roots.parameter_names, self._foretell)
         state = access.state_dict()
         if self._forms is None:
-            access.declare(state, self.traits)
-        for name, values in access.foretold.items():
-            self.foretold.update(f"{path}.state.{name}.{key}" for key in values)
-        return self._object(access, state, path, depth)
+            access.declare(self.traits)
+        elif len(optimizer.param_groups) > self._roots.group_counts.get(id(optimizer), sys.maxsize):
+            raise StateError(
+                f"{path} can't be stored: a restarted script wouldn't have its new parameters. "
+                "Give it every group before the Job is made"
+            )
+        node = self._object(access, state, path, depth)
+        if foretold := {id(v) for values in access.foretold.values() for v in values.values()}:
+            self.foretold.update(at for at, leaf in self.tensors.items() if id(leaf) in foretold)
+        return node
 
     def _object(self, access: Any, state: Any, path: str, depth: int) -> Any:
         node = self._node(state, path, depth)

@@ -1,6 +1,18 @@
 """Holds the order of DistributedDataParallel's sums fixed."""
 
+import gc
+
 from torch.nn.parallel import DistributedDataParallel
+
+
+def wrappers() -> list[DistributedDataParallel]:
+    """All that there are, since a Job may be given only the module inside one."""
+    gc.collect()
+    return sorted(
+        (each for each in gc.get_objects() if issubclass(type(each), DistributedDataParallel)),
+        # Fixing one is a collective, so all ranks must take them in one order.
+        key=lambda each: [(name, tuple(p.shape)) for name, p in each.named_parameters()],
+    )
 
 
 def fix_buckets(model: DistributedDataParallel) -> None:

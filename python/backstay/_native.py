@@ -55,7 +55,7 @@ def _bind() -> ctypes.CDLL:
         layout_get:-plp layout_offset:lpl layout_bytes:lp layout_set_threads:-pi
         job_open:!llspp job_join:!pppp job_restore:!pp job_phase:!ps job_fail:!psi job_close:-p
         job_due:ipl job_acquire:!plip job_publish:!ppd job_end_step:!pldp job_finish:!pl
-        job_reject:!plls job_count_collectives:-pl job_trace_with:-pii
+        job_stop:-p job_reject:!plls job_count_collectives:-pl job_trace_with:-pii
         scribe_open:!p draft_new:!pp draft_fill:!pp draft_free:-p
         save_begin:!psp save_write:!pslllp save_commit:!psll
         load_open:!pspp load_read:!ppp load_close:!p"""

@@ -51,6 +51,11 @@ class OptimizerState:
     ) -> None:
         self._outer = optimizer
         self.optimizer, self._is_sharded = innermost(optimizer)
+        # Then only its own methods know all that it has.
+        self.has_own_format = not self._is_sharded and (
+            self.optimizer is not optimizer
+            or type(optimizer).state_dict is not torch.optim.Optimizer.state_dict
+        )
         everyone = [each for group in optimizer.param_groups for each in group["params"]]
         numbers = {id(each): str(number) for number, each in enumerate(everyone)}
         self._owned = {
@@ -81,26 +86,35 @@ class OptimizerState:
                 state[name] = value.new_empty([lengths.get(each, each) for each in value.shape])
         return state
 
-    def declare(self, state: dict[str, Any], traits: dict[int, Traits]) -> None:
-        """Gives the tensors in a state dict the traits that follow from their parameters'."""
+    def declare(self, traits: dict[int, Traits]) -> None:
+        """Gives its tensors the traits that follow from their parameters'."""
         for name, (parameter, _) in self._owned.items():
             groups = traits.get(id(parameter), Traits()).groups
             if isinstance(parameter, DTensor):
                 groups = mesh_groups(parameter, only_replicated=False)
-            for value in state["state"][name].values():
+            for value in self._state_of(name).values():
                 if isinstance(value, torch.Tensor):
                     # Only a counter is sure to be the same for all shards of a parameter.
                     differs = isinstance(parameter, DTensor) and value.ndim > 0
                     shared = () if self._is_sharded else None if differs else groups
                     traits[id(value)] = Traits(shared, trained=value.ndim > 0)
 
+    def _state_of(self, name: str) -> dict[str, Any]:
+        return dict(self.optimizer.state.get(self._owned[name][0]) or self.foretold.get(name, ()))
+
     def state_dict(self) -> dict[str, Any]:
-        state = self.optimizer.state
+        state: dict[Any, Any] = self.optimizer.state
+        if self.has_own_format:
+            foretold = {self._owned[name][0]: values for name, values in self.foretold.items()}
+            state.update(foretold)
+            try:
+                return self._outer.state_dict()
+            finally:
+                for parameter in foretold:
+                    del state[parameter]
         return {
-            "state": {
-                name: dict(state.get(parameter) or self.foretold.get(name, ()))
-                for name, (parameter, _) in self._owned.items()
-            },
+            "state": {name: self._state_of(name) for name in self._owned},
+            "shared": {key: value for key, value in state.items() if isinstance(key, str)},
             "param_groups": [
                 {key: value for key, value in group.items() if key not in ("params", "param_names")}
                 for group in self._outer.param_groups
@@ -108,12 +122,16 @@ class OptimizerState:
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        """In place, since an optimizer's own method would copy every tensor."""
+        """In place where it can, since an optimizer's own method would copy every tensor."""
+        if self.has_own_format:
+            self._outer.load_state_dict(saved)
+            return
         if len(saved["param_groups"]) != len(self._outer.param_groups):
             raise StateError("the checkpoint's optimizer has another number of parameter groups")
         for optimizer in (self._outer, self.optimizer):
             for group, settings in zip(optimizer.param_groups, saved["param_groups"], strict=True):
                 group.update(settings)
+        self.optimizer.state.update(saved["shared"])
         for name, (parameter, _) in self._owned.items():
             if saved["state"][name]:
                 self.optimizer.state[parameter] = saved["state"][name]

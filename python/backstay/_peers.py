@@ -60,7 +60,8 @@ def agree(shares: Sequence[Share]) -> set[str]:
     if clashes := [name for name, all in leaders.items() if len({one for one, _ in all}) > 1]:
         raise StateError(
             f"different groups of ranks have different tensors under one name: "
-            f"{list_names(clashes)}. Give each group's module a keyword of its own"
+            f"{list_names(clashes)}. Give each pipeline stage its own keyword, and "
+            "put every layer on the whole mesh"
         )
     if any(is_spare for each in leaders.values() for _, is_spare in each):
         _group_replicas(shares)

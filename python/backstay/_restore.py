@@ -1,6 +1,9 @@
 """Puts a checkpoint's skeleton back on live state, whose named tensors are filled already."""
 
 import collections
+import copy
+import numbers
+import os
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -41,10 +44,10 @@ class Restorer:
         if megatron_kind(access):
             with torch.no_grad():
                 live.data.copy_(access.merge_fn(unwrap(state)))
-        elif isinstance(access, OptimizerState):
+        elif isinstance(access, OptimizerState) and not access.has_own_format:
             access.load_state_dict(self._optimizer(state, node, path))
         else:
-            access.load_state_dict(self._plain(state, node, path))
+            access.load_state_dict(self._plain(_detached(state), node, path))
         return live
 
     def _optimizer(self, state: dict[str, Any], node: Any, path: str) -> dict[str, Any]:
@@ -59,6 +62,7 @@ class Restorer:
         state["param_groups"] = self._plain(
             state["param_groups"], parts["param_groups"], f"{path}.param_groups"
         )
+        state["shared"] = self._plain(state["shared"], parts["shared"], f"{path}.shared")
         return state
 
     def _plain(self, live: Any, node: Any, path: str) -> Any:
@@ -80,6 +84,10 @@ class Restorer:
         if isinstance(live, list | collections.deque):
             live.clear()
             live.extend(items)
+            return live
+        if isinstance(live, set):
+            live.clear()
+            live.update(items)
             return live
         if node[0] == "deque":
             return collections.deque(items, node[2])
@@ -139,6 +147,26 @@ def assemble(skeleton: list[Any], tensors: Mapping[str, Any]) -> dict[Any, Any]:
         **{key: value for key, value in state.items() if value is not _ELSEWHERE},
         **{name: tensor for name, tensor in tensors.items() if name not in placed},
     }
+
+
+def _detached(state: Any) -> Any:
+    """With containers of its own: an object may empty its live ones as it loads."""
+    if isinstance(state, dict | list | set | collections.deque):
+        state = copy.copy(state)
+    if isinstance(state, dict | list):
+        for key, item in state.items() if isinstance(state, dict) else enumerate(state):
+            state[key] = _detached(item)
+    return tuple(map(_detached, state)) if type(state) is tuple else state
+
+
+def is_restorable(value: Any) -> bool:
+    """Whether a name that is bound to it sees what is restored."""
+    if isinstance(value, tuple):
+        return all(map(is_restorable, value))
+    is_constant = type(value) in _values.SCALARS or isinstance(
+        value, bytes | frozenset | range | complex | os.PathLike
+    )
+    return value is None or not (is_constant or isinstance(value, numbers.Number))
 
 
 def _in_place(live: Any, value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,14 +17,17 @@ from backstay._restore import Restorer
 from backstay._shards import local_part
 
 _MIB = 1 << 20
+_SAMPLED = 8
 
 
 class Snapshots:
     """The tensors that the state has or foretells now get a place in the slots for good."""
 
-    def __init__(self, job: int, state: dict[str, Any], rank: int, ranks: int) -> None:
+    def __init__(
+        self, job: int, state: dict[str, Any], rank: int, ranks: int, wrappers: Sequence[Any]
+    ) -> None:
         self._job, self._state = job, state
-        self.roots = Roots(state)
+        self.roots = Roots(state, wrappers)
         template = Capture(state, self.roots, foretell=True)
         self._template: Capture | None = template
         shares = shares_of(template, rank, ranks)
@@ -42,6 +45,10 @@ class Snapshots:
             for share in shares
             if share.trained and isinstance(template.tensors[share.path], torch.nn.Parameter)
         ]
+
+        some = self.weights or shares
+        # A few tensors that stand for all, to tell cheaply whether the state has moved on.
+        self.sample = [template.tensors[each.path] for each in some[:: 1 + len(some) // _SAMPLED]]
 
         self._windows: dict[int, list[torch.Tensor]] = {}
         self._overlap = None
@@ -64,39 +71,48 @@ class Snapshots:
     def capture(self) -> Capture:
         return Capture(self._state, self.roots, self._forms)
 
-    def take(self, step: int, last: bool, capture: Capture | None = None) -> None:
-        began = time.perf_counter()
+    def _open(self, step: int, last: bool, capture: Capture) -> tuple[dict[str, Any], int]:
         self.settle()
-        capture = capture or self.capture()
         packed = _values.pack(capture.skeleton)
         if len(packed) > len(self._values):
             raise self._overflow(capture, len(packed))
         _values.fill(self._values, packed)
-        tensors = {**capture.tensors, _values.NAME: self._values}
         slot = result_of(lib.backstay_job_acquire, self._job, step, last)
+        return {**capture.tensors, _values.NAME: self._values}, slot
+
+    def take(self, step: int, last: bool, capture: Capture | None = None) -> None:
+        began = time.perf_counter()
+        tensors, slot = self._open(step, last, capture or self.capture())
         if self._overlap is None:
             data = self.plan.addresses(tensors)
             lib.backstay_job_publish(self._job, data, time.perf_counter() - began)
             return
-        transfers = self._transfers(tensors, slot, self._overlap.streams, may_wait=not last)
+        # With no optimizer to hold back, nothing says when a weight will change.
+        transfers = self._transfers(tensors, slot, not last and bool(self.roots.optimizers))
         lost = time.perf_counter() - began
         self._overlap.begin(transfers, lambda: lib.backstay_job_publish(self._job, None, lost))
         if last:
             self.settle()
+
+    def draft(self, step: int) -> None:
+        """Fills a slot, which counts for nothing unless `publish_draft` comes next."""
+        tensors, slot = self._open(step, True, self.capture())
+        for _, source, window, _ in self._transfers(tensors, slot, may_wait=False):
+            window.zero_() if source is None else window.copy_(source)
+
+    def publish_draft(self) -> None:
+        lib.backstay_job_publish(self._job, None, 0)
 
     def settle(self) -> None:
         """Waits for a snapshot that is under way."""
         if self._overlap is not None:
             self._overlap.end()
 
-    def _transfers(
-        self, tensors: Mapping[str, Any], slot: int, streams: Streams, may_wait: bool
-    ) -> list[Transfer]:
+    def _transfers(self, tensors: Mapping[str, Any], slot: int, may_wait: bool) -> list[Transfer]:
         if slot not in self._windows:
-            streams.pin(self.plan.layout.view(slot))
+            if self._overlap is not None:
+                self._overlap.streams.pin(self.plan.layout.view(slot))
             self._windows[slot] = self.plan.windows(slot)
-        # With no optimizer to hold back, nothing says when a weight will change.
-        may_wait = may_wait and bool(self.roots.optimizers)
         transfers = []
         for (share, begin, end), window in zip(self.plan.parts, self._windows[slot], strict=True):
             leaf = tensors.get(share.path)

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import ctypes
+import logging
 import math
 import os
 import sys
@@ -10,7 +11,6 @@ from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
 import torch
-from torch.nn.parallel import DistributedDataParallel
 
 from backstay import _ddp, _peers
 from backstay._capture import Capture
@@ -18,6 +18,7 @@ from backstay._errors import StateError, list_names
 from backstay._native import lib, result_of
 from backstay._objects import RandomStates
 from backstay._plan import bytes_of, dense
+from backstay._restore import is_restorable
 from backstay._shards import local_part
 from backstay._snapshots import Snapshots
 from backstay._watch import Watch
@@ -53,9 +54,12 @@ class Job:
         self._job = _open(rank, ranks)
         self._pid = os.getpid()
         self._random = RandomStates()
-        self._last: int | None = None
-        # The newest step, if it has no snapshot, and the sign that its tensors are as they were.
-        self._unsaved: tuple[Capture, list[int]] | None = None
+        # Within `steps`, that of the present step, or NaN.
+        self._loss: float | None = None
+        # The newest step, if it has no snapshot, and the signs that its tensors are as they were.
+        self._unsaved: tuple[Capture, list[int], list[torch.Tensor]] | None = None
+        # The step at which a loop was left, if its state is waiting in a slot.
+        self._drafted: int | None = None
         self._updates = 0
         try:
             with self._refusing():
@@ -68,19 +72,19 @@ class Job:
 
     def _join(self, state: dict[str, Any], rank: int, ranks: int) -> None:
         for name, value in state.items():
-            if isinstance(value, bool | int | float | str | bytes):
+            if not is_restorable(value):
                 raise StateError(f"{name} can't be restored in place. Put it in a dict")
-        self._snapshots = Snapshots(self._job, {**state, _RANDOM: self._random}, rank, ranks)
-        for module in self._snapshots.roots.modules.values():
-            for each in module.modules():
-                if isinstance(each, DistributedDataParallel):
-                    _ddp.fix_buckets(each)
+        wrappers = _ddp.wrappers() if ranks > 1 else []
+        state = {**state, _RANDOM: self._random}
+        self._snapshots = Snapshots(self._job, state, rank, ranks, wrappers)
+        for wrapper in wrappers:
+            _ddp.fix_buckets(wrapper)
         for optimizer in self._snapshots.roots.optimizers:
             optimizer.register_step_pre_hook(self._note_update)
         step, slot = ctypes.c_int64(), ctypes.c_void_p()
         layout = self._snapshots.plan.layout.handle
         lib.backstay_job_join(self._job, layout, ctypes.byref(step), ctypes.byref(slot))
-        self.completed_steps = step.value
+        self.completed_steps = self._newest_snapshot = step.value
         self._snapshots.restore(slot.value)
 
     def steps(self, last: int) -> Iterator[int]:
@@ -88,36 +92,65 @@ class Job:
 
         When the loop ends, its last step is in the persistent tier.
         """
-        self._last = last
         if self.completed_steps >= last:
             lib.backstay_job_finish(self._handle(), self.completed_steps)
         self.reset_random_states()
+        if self.completed_steps == last:
+            self._random.loaded = None
         while self.completed_steps < last:
-            step = self.completed_steps + 1
-            yield step
+            step, before = self.completed_steps + 1, self._changes()
+            self._loss = math.nan
+            try:
+                yield step
+            except GeneratorExit:
+                self._leave_loop(step, self._changes() != before)
+                raise
             if self.completed_steps < step:
-                self.step()
+                self._end_step(self._loss, step == last)
+        self._loss = None
 
     def step(self, loss: SupportsFloat | None = None, *, last: bool = False) -> None:
-        """Ends a step. All ranks must agree on `last`, which saves it to the persistent tier."""
+        """Ends a step. All ranks must agree on `last`, which saves it to the persistent tier.
+
+        Within `steps`, which ends each step itself, it only notes the loss, unless `last` is given.
+        """
+        if isinstance(loss, torch.Tensor):
+            loss = loss.detach()
+        number = math.nan if loss is None else float(loss)
+        if self._loss is not None and not last:
+            self._loss = number
+        else:
+            self._end_step(number, last)
+
+    def stop(self) -> None:
+        """Has the whole job save a step and stop, as SIGTERM does unless the script handles it."""
+        lib.backstay_job_stop(self._handle())
+
+    def _leave_loop(self, step: int, has_trained: bool) -> None:
+        """By `break` or by an exception. Only a clean exit will show which, and so publish this."""
+        self._loss = None
+        is_over = not self._job or os.getpid() != self._pid or self.completed_steps == step
+        newest = step if has_trained else step - 1
+        if not is_over and newest > self._newest_snapshot:
+            with contextlib.suppress(Exception):
+                self._snapshots.draft(newest)
+                self._drafted = newest
+
+    def _end_step(self, loss: float, last: bool) -> None:
         job, step = self._handle(), self.completed_steps + 1
-        last = last or step == self._last
-        self._random.loaded = self._unsaved = None
+        self._random.loaded = self._unsaved = self._drafted = None
         with self._refusing():
             if step == 1 or step % _STEPS_BETWEEN_COMPARISONS == 0 or last:
                 self._compare_replicas(step)
             if last or lib.backstay_job_due(job, step):
                 self._snapshots.take(step, last)
-            elif self._last is None:
-                capture = self._snapshots.capture()
-                self._unsaved = capture, self._versions(capture)
+                self._newest_snapshot = step
+            elif self._loss is None:
+                self._unsaved = self._snapshots.capture(), self._changes(), self._first_bytes()
         self.completed_steps = step
         self._watch.begin_step()
-        if isinstance(loss, torch.Tensor):
-            loss = loss.detach()
         corruption = ctypes.c_int32()
-        number = math.nan if loss is None else float(loss)
-        lib.backstay_job_end_step(job, step, number, ctypes.byref(corruption))
+        lib.backstay_job_end_step(job, step, loss, ctypes.byref(corruption))
         if last:
             lib.backstay_job_finish(job, step)
         elif corruption:
@@ -143,13 +176,27 @@ class Job:
             return
         atexit.unregister(self._at_exit)
         try:
-            if self._unsaved and self._versions(self._unsaved[0]) == self._unsaved[1]:
-                self._snapshots.take(self.completed_steps, True, self._unsaved[0])
+            self._save_newest_step()
             self._snapshots.settle()
         finally:
             self._watch.close()
             job, self._job = self._job, 0
             lib.backstay_job_close(job)
+
+    def _save_newest_step(self) -> None:
+        if self._drafted is not None:
+            self._snapshots.publish_draft()
+        elif self._unsaved is not None:
+            capture, changes, first_bytes = self._unsaved
+            if changes == self._changes() and all(
+                map(torch.equal, first_bytes, self._first_bytes())
+            ):
+                self._snapshots.take(self.completed_steps, True, capture)
+            else:
+                logging.getLogger("backstay").warning(
+                    f"the state has changed since step {self.completed_steps} ended, so step "
+                    f"{self._newest_snapshot} is the one saved. End with job.step(last=True)"
+                )
 
     def _at_exit(self) -> None:
         if not hasattr(sys, "last_value") or hasattr(sys, "ps1"):
@@ -173,9 +220,14 @@ class Job:
     def _note_update(self, *_: Any) -> None:
         self._updates += 1
 
-    def _versions(self, capture: Capture) -> list[int]:
-        tensors = (local_part(leaf) for leaf in capture.tensors.values())
-        return [self._updates, *(each._version for each in tensors if not each.is_inference())]
+    def _changes(self) -> list[int]:
+        if self._snapshots.roots.optimizers:
+            return [self._updates]
+        tensors = map(local_part, self._snapshots.sample)
+        return [each._version for each in tensors if not each.is_inference()]
+
+    def _first_bytes(self) -> list[torch.Tensor]:
+        return [bytes_of(dense(each))[:256].clone() for each in self._snapshots.sample]
 
     def _compare_replicas(self, step: int) -> None:
         weights = [share for share in self._snapshots.weights if share.groups]

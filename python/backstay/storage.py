@@ -1,10 +1,12 @@
 """Saving and loading state with no job."""
 
+import atexit
 import collections
 import itertools
 import json
 import operator
 import os
+import sys
 import threading
 from collections.abc import Collection, Iterator, Mapping, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -78,6 +80,21 @@ class _Team:
                 self._store.delete_key(key)
 
 
+class _Save(Future[None]):
+    """One that fails is not forgotten just because nobody looks."""
+
+    was_seen = False
+
+    def result(self, timeout: float | None = None) -> None:
+        self.exception(timeout)
+        super().result()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = super().exception(timeout)
+        self.was_seen = True
+        return error
+
+
 class _Saver:
     """A process's saves, in order. Their memory is used again while the state keeps its shape."""
 
@@ -88,6 +105,7 @@ class _Saver:
         self._signature: list[object] = [None]
         self._drafts: collections.deque[tuple[Draft, Future[None]]] = collections.deque()
         self._numbers = itertools.count()
+        self._failed: list[tuple[_Save, Exception]] = []
 
     def _prepare(self, capture: Capture, room: int, rank: int, ranks: int) -> None:
         def signature() -> Iterator[object]:
@@ -125,9 +143,26 @@ class _Saver:
                 # A connection of its own, since one that waits holds up all others on it.
                 shared = dist.distributed_c10d._get_default_store().clone()
                 store = dist.PrefixStore(f"backstay/{next(self._numbers)}", shared)  # type: ignore[attr-defined]
-            future = self._thread.submit(_Team(store, rank, ranks).save, path, draft)
+            future = _Save()
+            future.set_running_or_notify_cancel()
+            self._thread.submit(self._run, future, _Team(store, rank, ranks), path, draft)
             self._drafts.append((draft, future))
-            return future
+        # Only now, so that no rank is missing from this save.
+        self.raise_unseen_failure(but=future)
+        return future
+
+    def _run(self, future: _Save, team: _Team, path: bytes, draft: Draft) -> None:
+        try:
+            future.set_result(team.save(path, draft))  # type: ignore[func-returns-value]
+        except Exception as error:
+            self._failed.append((future, error))
+            future.set_exception(error)
+
+    def raise_unseen_failure(self, but: _Save | None = None) -> None:
+        while self._failed and self._failed[0][0] is not but:
+            future, error = self._failed.pop(0)
+            if not future.was_seen:
+                raise BackstayError(f"an earlier save has failed: {error}") from error
 
     def wait(self) -> None:
         self._thread.submit(lambda: None).result()
@@ -141,6 +176,17 @@ def _own_saver() -> _Saver:
     if _saver.pid != os.getpid():
         _saver = _Saver()
     return _saver
+
+
+@atexit.register
+def _fail_if_a_save_has() -> None:
+    try:
+        _own_saver().raise_unseen_failure()
+    except BackstayError as error:
+        print(f"backstay: error: {error}", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        # An exit hook has no other way to change the status.
+        os._exit(1)
 
 
 def _require_dict(state: object) -> None:

@@ -75,7 +75,7 @@ bool RankProcess::has_ended_well() {
 void RankProcess::assign(const rank::Placement& placement, Instant now) {
   const Fd memory = create_shared_memory("backstay-pulse", sizeof(rank::Pulse));
   pulse_ = Mapping::shared(memory, "a rank's pulse");
-  last_beat_ = now;
+  last_beat_ = last_collective_ = now;
   channel_.send(rank::Assign{placement}, std::array{memory.get()});
 }
 
@@ -115,6 +115,10 @@ std::optional<Verdict> RankProcess::examine(Instant now) {
   if (!process_) {
     return std::nullopt;
   }
+  if (const std::int64_t count = pulse().collectives; std::exchange(collectives_, count) != count) {
+    last_collective_ = now;
+  }
+  time_still_ = now - last_collective_;
   const std::uint64_t beats = pulse().beats;
   // With no heartbeat, not being stopped is the one sign of life.
   if (std::exchange(beats_, beats) != beats || ((beats == 0 || has_left_) && !is_stopped())) {

@@ -51,6 +51,8 @@ class RankProcess {
 
   // These are for one that is assigned.
   const rank::Pulse& pulse() const;
+  // For how long, at the last examine(), it had begun no collective.
+  Seconds time_still() const { return time_still_; }
   // Whether it has ever used the rank library.
   bool has_joined() const { return pulse().beats > 0; }
   // The signal that asked it to stop, whether or not it lived to handle it; or 0.
@@ -78,6 +80,9 @@ class RankProcess {
   Mapping pulse_;
   std::uint64_t beats_ = 0;
   Instant last_beat_;
+  std::int64_t collectives_ = 0;
+  Instant last_collective_;
+  Seconds time_still_{};
   bool has_left_ = false;
   std::optional<std::string> failure_;
   std::optional<Instant> exiting_since_;

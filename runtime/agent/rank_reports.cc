@@ -151,6 +151,7 @@ proto::Whereabouts Ranks::whereabouts() const {
       each.set_waiting(seat.parked || pulse.counted ||
                        pulse.activity == rank::Activity::communicating);
       each.set_collectives(pulse.collectives);
+      each.set_seconds_still(seat.process->time_still().count());
     } else {
       // One that is still in its step has a limit of its own.
       each.set_waiting(seat.parked || seat.training);

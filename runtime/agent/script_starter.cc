@@ -110,8 +110,9 @@ class ScriptStarter final : public Starter {
     std::vector<std::string> command = options_.command(placement.ranks / per_node);
     command.insert(command.begin() + script_.local_rank_at.value_or(0), leading.begin(),
                    leading.end());
-    return std::make_unique<RankProcess>(Process::spawn(command, settings, socket.theirs, outputs),
-                                         std::move(socket.ours));
+    return std::make_unique<RankProcess>(
+        Process::spawn(command, settings, socket.theirs, Process::Terminal::none, outputs),
+        std::move(socket.ours));
   }
 
  private:

@@ -209,6 +209,10 @@ int backstay_job_fail(backstay_job* job, const char* message, int32_t bad_input)
   });
 }
 
+void backstay_job_stop(backstay_job* job) {
+  job->client.request_stop();
+}
+
 void backstay_job_count_collectives(backstay_job* job, int64_t count) {
   job->client.count_collectives(count);
 }

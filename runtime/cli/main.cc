@@ -46,6 +46,11 @@ class Commands {
 
   ExitStatus run(std::vector<std::string> arguments) {
     const bool bare = arguments.empty();
+    const auto is_named = [&](CLI::App* each) { return each->check_name(arguments.front()); };
+    if (!bare && !arguments.front().starts_with('-') &&
+        app_.get_subcommands(std::function<bool(CLI::App*)>(is_named)).empty()) {
+      throw InputError("there is no command {}. See --help", arguments.front());
+    }
     if (!bare && (arguments.front() == "run" || arguments.front() == "attend")) {
       std::vector<std::string> rest(arguments.begin() + 1, arguments.end());
       run_.command = guest_.command = take_command(*app_.get_subcommand(arguments.front()), rest);

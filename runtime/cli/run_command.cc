@@ -64,8 +64,7 @@ agent::AgentOptions resolve_script(const JobFlags& job, const std::vector<std::s
                           {"the checksum of its arguments", fmt::format("{:08x}", sum)}};
   options.environment.clear();
   options.billing.title =
-      fmt::format("job {}: {} on {}", spec.name, format_count(spec.ranks(), "rank"),
-                  format_count(spec.nodes, "node"));
+      fmt::format("job {}: {} on each node", spec.name, format_count(spec.ranks_per_node, "rank"));
   return options;
 }
 

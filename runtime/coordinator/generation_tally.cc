@@ -19,7 +19,8 @@ std::optional<proto::Progress> GenerationTally::add(const proto::Progress& progr
     longest.set_seconds(std::max(longest.seconds(), phase.seconds()));
   }
   if (progress.has_loss()) {
-    joined.set_loss(progress.loss());
+    const double mean = entry->second.losses == 0 ? progress.loss() : joined.loss();
+    joined.set_loss(mean + (progress.loss() - mean) / ++entry->second.losses);
   }
   if (++entry->second.reports < members_) {
     return std::nullopt;

@@ -14,7 +14,7 @@ class GenerationTally {
  public:
   explicit GenerationTally(int members) : members_(members) {}
 
-  // The slowest times, any loss, and the oldest kept snapshot.
+  // The slowest times, the mean loss, and the oldest kept snapshot.
   std::optional<proto::Progress> add(const proto::Progress& progress);
   // All values, in the members' order.
   std::optional<proto::Exchange> add(std::int64_t member, const proto::Exchange& offer);
@@ -25,6 +25,7 @@ class GenerationTally {
   struct StepTally {
     proto::Progress joined;
     int reports = 0;
+    int losses = 0;
   };
 
   int members_;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
-#include <utility>
 
 #include "base/units.h"
 
@@ -32,7 +31,6 @@ void Watchdog::begin(Stage stage, Step newest, Instant now) {
 void Watchdog::excuse(Instant now) {
   since_ = now;
   asked_at_.reset();
-  collectives_.reset();
 }
 
 // Only a node's first processes were sure to be cold, so these are what agents remember.
@@ -120,8 +118,7 @@ std::optional<Watchdog::Verdict> Watchdog::on_whereabouts(const proto::Whereabou
     return std::nullopt;
   }
   Verdict verdict = blame();
-  if (spec_.runs_script() && stage_ != Stage::start_up &&
-      may_be_at_other_work(verdict, is_learned && stalled < kUnknownLimit)) {
+  if (spec_.runs_script() && stage_ != Stage::start_up && may_be_at_other_work(verdict, allowed)) {
     return std::nullopt;
   }
   place_ = place;
@@ -139,15 +136,13 @@ std::optional<Watchdog::Verdict> Watchdog::on_whereabouts(const proto::Whereabou
   return verdict;
 }
 
-// A script evaluates and saves without saying so. It is left alone while its collectives go on, and
-// for a long time if no rank has fallen behind the others.
-bool Watchdog::may_be_at_other_work(const Verdict& verdict, bool patient) {
-  std::int64_t collectives = 0;
-  for (const proto::Whereabouts::Rank& rank : ranks_) {
-    collectives += rank.collectives();
-  }
-  const bool moved = std::exchange(collectives_, collectives) != collectives;
-  return moved || (verdict.stuck.empty() && patient);
+// A script evaluates and saves without saying so. Its time runs from the last collective that any
+// rank began, and is long if no rank has fallen behind the others.
+bool Watchdog::may_be_at_other_work(const Verdict& verdict, Seconds allowed) const {
+  using Report = proto::Whereabouts::Rank;
+  const Seconds still(std::ranges::min(ranks_, {}, &Report::seconds_still).seconds_still());
+  const bool is_patient = verdict.stuck.empty() && !spec_.step_timeout;
+  return still < (is_patient ? std::max(allowed, kUnknownLimit) : allowed);
 }
 
 // Ranks that wait are innocent. If all do, those that have begun the fewest collectives are not.

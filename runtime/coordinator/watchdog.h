@@ -58,7 +58,7 @@ class Watchdog {
   Seconds limit_of(const Durations& durations) const;
   Seconds stage_limit() const;
   Verdict blame() const;
-  bool may_be_at_other_work(const Verdict& verdict, bool patient);
+  bool may_be_at_other_work(const Verdict& verdict, Seconds allowed) const;
 
   const JobSpec& spec_;
   Durations start_up_;
@@ -76,8 +76,6 @@ class Watchdog {
   std::int64_t round_ = 0;
   std::optional<Instant> asked_at_;
   int answers_ = 0;
-  // Of all ranks, at the last inquiry that was overdue.
-  std::optional<std::int64_t> collectives_;
   std::vector<proto::Whereabouts::Rank> ranks_;
 };
 

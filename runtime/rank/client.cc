@@ -1,6 +1,7 @@
 #include "runtime/rank/client.h"
 
 #include <algorithm>
+#include <csignal>
 #include <list>
 #include <thread>
 #include <utility>
@@ -168,6 +169,10 @@ void Client::leave_phase() {
   if (const auto name = std::exchange(session.phase, std::nullopt)) {
     session.phase_times[*name] += (now() - session.phase_began).count();
   }
+}
+
+void Client::request_stop() {
+  session_->heartbeat.pulse().signal = SIGTERM;
 }
 
 std::optional<Corruption> Client::take_corruption() {

@@ -141,6 +141,9 @@ class Client {
   void enter_phase(const std::string& name);
   void leave_phase();
 
+  // As SIGTERM does. Any thread, or a signal handler, may call it.
+  void request_stop();
+
   // An injected fault for the caller to cause in its live weights. Ask before each step.
   std::optional<Corruption> take_corruption();
 

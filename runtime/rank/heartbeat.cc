@@ -157,7 +157,9 @@ std::optional<Delivery> Heartbeat::listen() {
 void Heartbeat::run() {
   while (!closing_) {
     ++pulse().beats;
-    pulse().signal = stop_signal.load();
+    if (stop_signal != 0) {
+      pulse().signal = stop_signal.load();
+    }
     if (auto delivery = listen()) {
       accept(std::move(*delivery));
     }

@@ -18,6 +18,10 @@ class Model(lightning.LightningModule):
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(8, 600), nn.Dropout(), nn.Linear(600, 600))
     def training_step(self, batch, index):
+        if self.global_step == 12 and RANK == 1 and os.path.exists("preempt"):
+            os.remove("preempt")
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(0.5)
         return self.layers(batch).square().mean()
     def validation_step(self, batch, index):
         self.log("loss", self.layers(batch).square().mean(), sync_dist=True)
@@ -26,6 +30,8 @@ class Model(lightning.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)]
 
 def loader(rows):
+    if sys.argv[1] == "plain":
+        return torch.utils.data.DataLoader(torch.rand(rows, 8), 2, shuffle=True)
     return StatefulDataLoader(torch.rand(rows, 8), 2, generator=torch.Generator())
 
 torch.manual_seed(RANK)
@@ -38,14 +44,19 @@ say(steps=trainer.global_step, lr=trainer.optimizers[0].param_groups[0]["lr"])
 """
 
 
-def test_lightning_ends_exact_after_kills_within_and_between_epochs(job, tmp_path_factory):
+@pytest.mark.parametrize("loader", ["stateful", "plain"])
+def test_lightning_ends_exact_after_kills_and_a_signal(job, tmp_path_factory, loader):
     flags = ["--nproc-per-node=3", "--preload=lightning", "--memory-ckpt-interval=1"]
     undisturbed = Job(tmp_path_factory.mktemp("undisturbed"))
-    run(undisturbed, *flags, write(undisturbed, LIGHTNING))
-    kills = [f"--inject=rank_killed@step={step}" for step in (3, 7, 10)]
-    run(job, *flags, *kills, write(job, LIGHTNING))
+    run(undisturbed, *flags, write(undisturbed, LIGHTNING), loader)
+    # Within the first epoch, within the second, and between two.
+    flags += [f"--inject=rank_killed@step={step}" for step in (3, 7, 10)]
+    (job.folder / "preempt").touch()
+    for status in (75, 0):
+        run(job, *flags, write(job, LIGHTNING), loader, status=status)
 
-    assert job.restores() == [(step, ["memory"]) for step in (3, 7, 10)]
+    assert job.restores()[:3] == [(step, ["memory"]) for step in (3, 7, 10)]
+    assert job.restores()[3][0] >= 12
     assert said(job) == said(undisturbed) == [{"steps": 20, "lr": 0.001 / 16}]
     assert job.digest() == undisturbed.digest()
 

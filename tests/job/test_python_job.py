@@ -7,6 +7,7 @@ import sys
 import pytest
 from jobs import Job, flip_byte, free_port, wait_until
 
+import backstay
 from scripts import run, said, start, start_alone, write
 
 EVERY_STEP = "--memory-ckpt-interval=1"
@@ -201,7 +202,11 @@ for step in job.steps(12):
         with job.phase("eval"):
             ctypes.PyDLL(None).sleep(4 if RANK == 0 else 0)
             dist.barrier()
-time.sleep(4)
+    if step == 6:
+        for _ in range(3):
+            time.sleep(1 if RANK == 0 else 0)
+            dist.barrier()
+time.sleep(3)
 """
     run(job, "--nproc-per-node=3", "--step-timeout=2", EVERY_STEP, script(job, PLAIN, loop))
 
@@ -225,10 +230,15 @@ def test_nan_and_a_flipped_bit_are_never_saved(job, reference):
     [
         ('extra["hook"] = print', "extra.hook can't be stored safely"),
         ('extra["late"] = torch.ones(10**6)', "extra.late can't be stored"),
+        ('sgd.add_param_group({"params": torch.ones(1)})', "Give it every group"),
     ],
 )
 def test_state_that_cannot_be_stored_is_refused_by_name_with_no_restart(job, change, cause):
-    loop = f"extra = {{}}\nfor step in backstay.Job(extra=extra).steps(5):\n    {change}"
+    loop = f"""
+extra, sgd = {{}}, torch.optim.SGD([torch.ones(1)])
+for step in backstay.Job(extra=extra, sgd=sgd).steps(5):
+    {change}
+"""
 
     assert cause in run(job, script(job, loop), status=2)
     assert job.faults() == [] and len(job.events("rank_started")) == 1
@@ -296,3 +306,83 @@ for step in job.steps(10**6):
 
     assert first >= 5 and job.faults() == []
     assert "give neither" in job.command("rollback", f"--step={first}", "--lr=1", status=2)
+
+
+def test_a_break_saves_its_own_step_and_later_changes_are_never_saved(job):
+    broken = """
+state = {"n": torch.zeros(())}
+job = backstay.Job(state=state)
+for step in job.steps(100):
+    state["n"] += 1
+    if step == 37:
+        break
+state["n"].data.fill_(-7)
+"""
+    swapped = """
+state = {"n": torch.zeros(())}
+job = backstay.Job(state=state)
+while job.completed_steps < 45:
+    state["n"] += 1
+    job.step()
+state["n"].data.fill_(-7)
+"""
+    run(job, "--memory-ckpt-interval=10", script(job, broken))
+    assert backstay.read(job.persistent)["state"]["n"] == 37
+    output = run(job, "--memory-ckpt-interval=10", script(job, swapped))
+
+    assert backstay.read(job.persistent)["state"]["n"] == 40
+    assert [e["step"] for e in job.events("finished")] == [37, 40]
+    assert "so step 40 is the one saved" in output
+
+
+UNUSUAL = """
+import collections
+class Replay:
+    def __init__(self): self.kept = collections.deque()
+    def state_dict(self): return {"kept": self.kept}
+    def load_state_dict(self, state): self.kept.clear(); self.kept.extend(state["kept"])
+class Counting(torch.optim.Optimizer):
+    def __init__(self, parameters): super().__init__(parameters, {})
+    @torch.no_grad()
+    def step(self):
+        self.state["k"] = self.state.get("k", 0) + 1
+        for each in self.param_groups[0]["params"]: each -= each.grad / (9 + self.state["k"])
+class Skipping(torch.optim.Optimizer):
+    def __init__(self, optimizer):
+        super().__init__(optimizer.param_groups, {})
+        self.optimizer, self.calls = optimizer, 0
+    def step(self):
+        self.calls += 1
+        if self.calls % 3: self.optimizer.step()
+    def state_dict(self): return {"inner": self.optimizer.state_dict(), "calls": self.calls}
+    def load_state_dict(self, state):
+        self.optimizer.load_state_dict(state["inner"])
+        self.calls = state["calls"]
+model = DDP(nn.Sequential(nn.Linear(8, 600), nn.Linear(600, 600), nn.Linear(600, 1)))
+layers = model.module
+optimizers = [Counting(layers[0].parameters()), Skipping(torch.optim.Adam(layers[1:].parameters()))]
+replay, seen = Replay(), set()
+job = backstay.Job(model=layers, optimizers=optimizers, replay=replay, seen=seen)
+for last in (7, 12):
+    for step in job.steps(last):
+        model.zero_grad()
+        loss = model(torch.randn(4, 8)).tanh().square().mean()
+        job.step(loss)
+        loss.backward()
+        for optimizer in optimizers: optimizer.step()
+        replay.kept.append(step)
+        seen.add(step)
+    if job.completed_steps == last:
+        torch.rand(1)
+say(weights=digest(*model.parameters()), kept=list(replay.kept), seen=sorted(seen))
+"""
+
+
+def test_unusual_optimizers_containers_and_loops_end_exact(job, reference):
+    run(reference, "--nproc-per-node=3", script(reference, UNUSUAL))
+    kills = [f"--inject=rank_killed@step={step}" for step in (4, 7)]
+    run(job, "--nproc-per-node=3", EVERY_STEP, *kills, script(job, UNUSUAL))
+
+    assert job.restores() == [(4, ["memory"]), (7, ["memory"])]
+    assert said(job) == said(reference) and said(job)[0]["kept"] == list(range(1, 13))
+    assert job.losses() == pytest.approx(reference.losses())

@@ -1,6 +1,7 @@
 """backstay.save, load and read, and the bridge to torch.distributed.checkpoint."""
 
 import collections
+import concurrent.futures
 import os
 import pathlib
 import random
@@ -175,6 +176,17 @@ def test_a_save_replaces_the_last_and_damage_is_an_error(tmp_path):
         backstay.read(tmp_path / "missing")
     with pytest.raises(backstay.BackstayError, match="manifest"):
         backstay.save({}, piece.with_name("manifest")).result()
+
+
+def test_a_failed_save_that_nobody_looks_at_fails_the_next_or_the_exit(tmp_path):
+    (tmp_path / "file").touch()
+    concurrent.futures.wait([backstay.save({}, tmp_path / "file")])
+    with pytest.raises(backstay.BackstayError, match="an earlier save has failed"):
+        backstay.save({}, tmp_path / "good")
+    script = [sys.executable, "-c", "import backstay; backstay.save({}, 'file')"]
+    result = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True)
+
+    assert result.returncode == 1 and "an earlier save has failed" in result.stderr
 
 
 def test_a_jobs_checkpoints_can_be_read_but_not_saved_over(job):

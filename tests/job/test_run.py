@@ -189,6 +189,15 @@ def test_a_signal_is_passed_on_and_a_script_that_ignores_it_is_killed(job):
     wait_until(lambda: not any(map(is_running, children)), "the ranks' children to end")
 
 
+def test_a_rank_can_read_the_terminal(job):
+    ours, theirs = os.openpty()
+    on_terminal = ["sh", "-c", f'exec "$@" <{os.ttyname(theirs)}', "sh"]
+    os.write(ours, b"yes\n")
+    job.finish(start(job, COLD, write(job, "say(answer=input())"), under=on_terminal))
+
+    assert said(job) == [{"answer": "yes"}]
+
+
 def test_a_lost_node_restarts_a_script_on_all_nodes(job):
     script = "say(restarts=RESTARTS)\ntime.sleep(0 if RESTARTS else 1000)"
     run(job, COLD, "--simulate-nodes=2", "--inject=node_lost@time=1,node=0", write(job, script))
