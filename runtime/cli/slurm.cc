@@ -30,7 +30,8 @@ int tasks_on(int host, const char* list, int otherwise) {
     int tasks = otherwise;
     int hosts = 1;
     std::sscanf(part.c_str(), "%d(x%d)", &tasks, &hosts);
-    if ((host -= hosts) < 0) {
+    host -= hosts;
+    if (host < 0) {
       return tasks;
     }
   }
