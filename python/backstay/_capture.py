@@ -46,6 +46,8 @@ class Roots:
             self.modules[path[1:]] = value
         elif isinstance(value, torch.optim.Optimizer):
             self.optimizers.append(value)
+        elif isinstance(value, dict) and PLAIN_TENSORS.issuperset(map(type, value.values())):
+            return
         elif isinstance(value, dict | list | tuple):
             if depth > DEEPEST:
                 raise StateError(f"{path[1:80]} can't be stored: it is nested over {DEEPEST} deep")

@@ -77,7 +77,11 @@ class Plan:
             for groups, bundle in self._bundles.items()
             for part in _parts(bundle, [group.rank() for group in groups])
         ]
-        self._starts = [(part.share.path, part.begin) for part in self.parts]
+        # Only a complex tensor, or one element's imaginary part, can be a contiguous lazy view.
+        self._starts = [
+            (share.path, begin, share.count == 1 or tuple(share.place.shape[-1:]) == (2,))
+            for share, begin, _ in self.parts
+        ]
         self.layout = Layout()
         for share, begin, end in self.parts:
             width = share.place.dtype.itemsize
@@ -88,13 +92,13 @@ class Plan:
     def addresses(self, tensors: Mapping[str, Any]) -> Addresses:
         """Of each part on the host, and null for a tensor that `tensors` lacks."""
         addresses, staged = [], []
-        for path, begin in self._starts:
+        for path, begin, may_be_lazy in self._starts:
             tensor = tensors.get(path)
             if tensor is None:
                 addresses.append(0)
                 continue
             if not (type(tensor) in PLAIN_TENSORS and tensor.is_cpu and tensor.is_contiguous()) or (
-                tensor.is_conj() or tensor.is_neg()
+                may_be_lazy and (tensor.is_conj() or tensor.is_neg())
             ):
                 tensor = dense(tensor).cpu()
                 staged.append(tensor)

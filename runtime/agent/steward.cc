@@ -40,6 +40,10 @@ void Steward::on_link(proto::Join join, Instant now) {
   if (lost_node_) {
     join.set_lost_node(lost_node_->value);
   }
+  if (streak_) {
+    const bool progressed = ranks_.completed() > Step(streak_->highest_step());
+    join.set_fruitless_restarts(progressed ? 1 : streak_->restarts() + 1);
+  }
   join.set_launches(launches_);
   join.set_lost_coordinator(lost_coordinator_);
   join.set_seconds_since_loss((now - lost_at_).count());
@@ -69,6 +73,7 @@ void Steward::on_link_lost(Instant now) {
 template <class Order>
 void Steward::note_coordinator(const Order& order) {
   resumed_by_link_ = true;
+  streak_ = order.streak();
   lost_node_.reset();
   lost_coordinator_ = false;
   coordinator_node_ =
@@ -140,6 +145,7 @@ void Steward::become(std::optional<Post> post) {
     ranks_.stand_by();
     tiers_.forget();
     lineage_.reset();
+    streak_.reset();
   }
 }
 

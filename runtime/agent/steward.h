@@ -66,6 +66,7 @@ class Steward {
   std::optional<ckpt::CheckpointId> start_;
   std::optional<std::int64_t> unanswered_attempt_;
   std::int64_t launches_ = 0;
+  std::optional<proto::Streak> streak_;
 
   // The coordinator that it is linked to has set ranks going here, and is this node's if any's.
   bool resumed_by_link_ = false;

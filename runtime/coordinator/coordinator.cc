@@ -152,7 +152,7 @@ void Coordinator::advance() {
     salvage();
   } else if (!relayout_since_ && may_choose_a_checkpoint()) {
     const bool was_running = runs_unjoined();
-    if (!recovery_.advance()) {
+    if (!recovery_.advance(budget_.streak())) {
       relayout_since_ = timeline_.now;
     } else if (!was_running && runs_unjoined()) {
       injector_.resume(spec_.nodes, timeline_.now);
@@ -342,6 +342,7 @@ void Coordinator::send_resume() {
   proto::Command command;
   proto::Resume& resume = *command.mutable_resume();
   *resume.mutable_lineage() = ckpt::to_proto(timeline_.lineage);
+  *resume.mutable_streak() = budget_.streak();
   resume.set_stride(timeline_.stride);
   if (const auto review = pacer_.resume(timeline_.newest)) {
     resume.set_review(review->value);

@@ -50,10 +50,11 @@ void Recovery::ask(const Member& member) {
   actions_.emplace_back(std::move(send));
 }
 
-void Recovery::launch() {
+void Recovery::launch(const proto::Streak& streak) {
   Send send{roster_.seated()};
   proto::Launch& launch = *send.command.mutable_launch();
   launch.set_attempt(attempt_);
+  *launch.mutable_streak() = streak;
   *launch.mutable_rendezvous() = roster_.at(Node(0))->ready->rendezvous();
   for (const AgentId id : send.to) {
     launches_ = std::max(launches_, roster_.find(id)->join.launches());
@@ -86,13 +87,13 @@ void Recovery::on_saved(CheckpointId id) {
   }
 }
 
-bool Recovery::advance() {
+bool Recovery::advance(const proto::Streak& streak) {
   const JobSpec& spec = timeline_.spec;
   if (outcome_ || !all_are_ready() || !roster_.settled() || roster_.vacancies() > 0) {
     return true;
   }
   if (spec.runs_script() && !launched_) {
-    launch();
+    launch(streak);
     return true;
   }
   const Inventory inventory = take_inventory();

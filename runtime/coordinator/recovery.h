@@ -48,7 +48,7 @@ class Recovery {
   // Asks for a script's launch, and then for the restore, once every node is ready. Returns false
   // if the checkpoint is of another layout, and so must first be salvaged. Throws Error or
   // InputError if the job must not go on.
-  bool advance();
+  bool advance(const proto::Streak& streak);
   std::optional<Outcome> on_loaded(const proto::Loaded& loaded);
 
   // Whether a script's ranks have been started in this attempt.
@@ -66,7 +66,7 @@ class Recovery {
   void next_attempt();
   void ask(const Member& member);
   Inventory take_inventory(const Member* emptied = nullptr) const;
-  void launch();
+  void launch(const proto::Streak& streak);
   ckpt::Lineage line_of(const Inventory& inventory) const;
   Placement place(int replicas) const;
   SlotPlan fit_slots();

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/ids.h"
+#include "proto/coordinator.pb.h"
 
 namespace backstay::coordinator {
 
@@ -21,6 +22,15 @@ class RestartBudget {
       faults_by_culprit_.clear();
     }
   }
+
+  proto::Streak streak() const {
+    proto::Streak streak;
+    streak.set_highest_step(highest_.value);
+    streak.set_restarts(ended_generations_);
+    return streak;
+  }
+  // From before this coordinator took office.
+  void inherit(int restarts) { ended_generations_ = std::max(ended_generations_, restarts); }
 
   // After a rollback that an operator asked for.
   void rewind(Step step) {

@@ -50,6 +50,7 @@ void Coordinator::admit(AgentId agent, const proto::Join& join) {
 
 void Coordinator::take_over_from(const proto::Join& join) {
   budget_.reached(Step(join.highest_step()));
+  budget_.inherit(join.fruitless_restarts());
   timeline_.newest = budget_.highest();
   if (const Generation generation(join.lineage().generation()); generation > adopted_) {
     adopted_ = generation;

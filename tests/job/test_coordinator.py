@@ -77,3 +77,11 @@ def test_a_frozen_node_wakes_as_a_spare(job, undisturbed, hosts_coordinator):
     assert restored["step"] > 0 and "replica" in restored["sources"]
     assert all(row["ok"] for row in ckpt("verify", job.persistent, f"--step={last}"))
     assert job.digest() == undisturbed(3, last)
+
+
+def test_a_crash_loop_that_takes_the_coordinator_each_time_ends(job):
+    flags = ["--simulate-nodes=2", "--replicas=0", "--max-restarts=2"]
+    output = job.run(*flags, *["--inject=coordinator_killed@step=5"] * 8, status=1)
+
+    assert "giving up after 2 restarts" in output
+    assert len(job.events("fault_injected")) == 3
