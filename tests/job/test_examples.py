@@ -6,7 +6,7 @@ from jobs import Job
 import backstay
 from scripts import EXAMPLES, run
 
-STEPS = 40
+STEPS = 70
 FAULTS = ["rank_killed@step=8,rank=1", "rank_hung@step=16,rank=2", "node_lost@step=24,node=1"]
 GPT2 = "--preload=transformers.models.gpt2.modeling_gpt2"
 

@@ -97,6 +97,8 @@ def at_half_the_rate(tmp_path_factory):
 
 @pytest.mark.parametrize("crash", ["none", "processes", "processes and disks"])
 def test_a_rollback_and_its_rate_hold_through_a_crash(job, at_half_the_rate, crash):
+    # A busy disk may skip any step but a run's last.
+    job.run(*EVERY_TIER, steps=20)
     process = job.start(*EVERY_TIER, steps=ENDLESS)
     job.wait_for("committed", 3, tier="persistent")
     assert job.committed("persistent")[0] == 20
@@ -104,14 +106,14 @@ def test_a_rollback_and_its_rate_hold_through_a_crash(job, at_half_the_rate, cra
     assert "rolled back to step 20" in job.command("rollback", "--step=20", "--lr=0.0005")
     abandoned = job.committed("persistent")[1:3]
     if crash == "none":
-        job.wait_for("restored")
+        job.wait_for("restored", 2)
         job.stop(process)
     job.kill_everything()
     if crash == "processes and disks":
         shutil.rmtree(job.local)
     job.run(THREE, "--local-ckpt-dir=local", "--keep=1", steps=400)
 
-    assert job.restores()[0][0] == 20
+    assert job.restores()[1][0] == 20
     assert job.digest() == at_half_the_rate
     kept = {row["step"] for row in ckpt("ls", job.persistent) if row["state"] == "abandoned"}
     assert set(abandoned) <= kept
@@ -137,7 +139,7 @@ def test_a_finished_job_is_rolled_back_with_a_skip_and_a_rate(job, undisturbed):
     # A new --lr on the command line overrides the rollback's.
     job.command("rollback", "--step=20", "--lr=0")
     job.run(*flags, "--lr=0.002")
-    assert job.digest("--step=40") != undisturbed(3, 20) and job.restores()[-1][0] == 20
+    assert job.digest() != undisturbed(3, 20) and job.restores()[-1][0] == 20
     assert job.events("finished")[-1]["step"] == STEPS
 
 

@@ -203,8 +203,8 @@ for step in job.steps(12):
             ctypes.PyDLL(None).sleep(4 if RANK == 0 else 0)
             dist.barrier()
     if step == 6:
-        for _ in range(3):
-            time.sleep(1 if RANK == 0 else 0)
+        for _ in range(7):
+            time.sleep(0.5 if RANK == 0 else 0)
             dist.barrier()
 time.sleep(3)
 """
