@@ -1,3 +1,7 @@
 add_executable(counter counter.c)
 target_link_libraries(counter PRIVATE backstay_c)
 set_target_properties(counter PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+if(BACKSTAY_SANITIZE)
+  # The sanitizers' static runtimes need the C++ library.
+  set_target_properties(counter PROPERTIES LINKER_LANGUAGE CXX)
+endif()
