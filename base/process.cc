@@ -118,15 +118,8 @@ void Process::detach(const std::vector<std::string>& arguments, const Fd& inheri
   std::vector<char*> argv = pointers_to(arguments);
   argv.push_back(nullptr);
   checked(access(argv[0], X_OK), "run", argv[0]);
-  const pid_t middle = vfork();
-  if (middle == 0) {
-    run_in_child(argv.data(), environ, [&] {
-      setsid();
-      fcntl(inherited.get(), F_SETFD, 0);
-    });
-    _exit(0);
-  }
-  TEMP_FAILURE_RETRY(waitpid(checked(middle, "run", argv[0]), nullptr, 0));
+  const pid_t pid = run_in_child(argv.data(), environ, [&] { fcntl(inherited.get(), F_SETFD, 0); });
+  TEMP_FAILURE_RETRY(waitpid(checked(pid, "run", argv[0]), nullptr, 0));
 }
 
 Process Process::adopt(pid_t pid) {

@@ -38,7 +38,7 @@ class Process {
   static Process spawn(const std::vector<std::string>& arguments,
                        const std::vector<std::string>& settings, const Fd& inherited,
                        Terminal terminal = Terminal::ours, const Outputs& outputs = {});
-  // Runs a program in a session of its own, which outlives this process and is not its child.
+  // Runs a program that calls daemon(3), so that it outlives this process and is not its child.
   static void detach(const std::vector<std::string>& arguments, const Fd& inherited);
   // Takes over a descendant that leads a process group and has become our child. See
   // take_orphans().

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <functional>
@@ -69,6 +71,9 @@ class Commands {
         fmt::print(stderr, "{}", app_.help());
       }
       throw InputError("{}. See --help", error.what());
+    }
+    if (guest_.socket >= 0) {
+      checked(daemon(1, 1), "leave", "the process that started this one");
     }
     return chosen_();
   }
