@@ -1,4 +1,4 @@
-"""Checks Backstay on this machine's GPU, in under nine minutes, and prints one table.
+"""Checks Backstay on this machine's GPU, in under eight minutes, and prints one table.
 
 It goes on past a failure. The exit status is 1 if any part failed.
 """
@@ -20,9 +20,9 @@ PARTS: dict[str, tuple[Callable[[Site], list[str]], int]] = {
     "training": (parts.training, 35),
     "restore": (parts.restore, 45),
     "nccl": (parts.nccl, 70),
-    "python": (parts.python, 45),
-    "T2": (partial(parts.benchmark, "T2"), 120),
-    "T3": (partial(parts.benchmark, "T3"), 145),
+    "python": (parts.python, 35),
+    "T2": (partial(parts.benchmark, "T2"), 110),
+    "T3": (partial(parts.benchmark, "T3"), 125),
 }
 TOTAL_SECONDS = sum(seconds for _, seconds in PARTS.values())
 
