@@ -18,6 +18,7 @@ add_library(backstay_kernels STATIC
   cpu/matmul.cc
   cpu/mesh.cc
   cpu/parallel.cc
+  cpu/queue.cc
   cpu/rms_norm.cc)
 target_link_libraries(backstay_kernels
   PUBLIC backstay_base

@@ -34,7 +34,8 @@ class Pin {
   virtual ~Pin() = default;
 };
 
-// Which stream's work a busy device starts first.
+// Which stream's work a busy device starts first. On the CPU, an urgent stream has one thread of
+// its own.
 enum class Urgency { normal, high };
 
 // A queue of work that runs in order. Any call may return before its work has run, so the memory
@@ -50,18 +51,19 @@ class Stream {
 
   // Marks the work queued so far.
   virtual void record(Event& event) = 0;
-  // Holds back later work until what `event` last marked, on any stream, has run.
+  // Holds back later work until what `event` marks now, on any stream, has run.
   virtual void wait(const Event& event) = 0;
   virtual void synchronize() = 0;
 };
 
-// Somewhere to compute. It must outlive all that it creates. An Error from a device or from one of
-// its streams leaves it unusable for the rest of the process.
+// Somewhere to compute. It must outlive all that it creates. Any Error but Disconnected, from a
+// device or from one of its streams, leaves it unusable for the rest of the process.
 class Device {
  public:
   virtual ~Device() = default;
 
-  // Whether any host memory serves as its memory, and its streams run work before they return.
+  // Whether any host memory serves as its memory, and its streams of normal urgency run work
+  // before they return.
   virtual bool is_host() const = 0;
 
   // Throws InputError if the device's memory is too small.

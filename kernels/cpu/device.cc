@@ -4,6 +4,7 @@
 
 #include "base/mapping.h"
 #include "kernels/cpu/gloo_communicator.h"
+#include "kernels/cpu/queue.h"
 #include "kernels/cpu/run.h"
 
 namespace backstay::kernels::cpu {
@@ -21,7 +22,7 @@ class CpuBuffer final : public Buffer {
   Mapping memory_;
 };
 
-// Work has run by the time its call returns, so there is never anything to wait for.
+// Work has run by the time its call returns.
 class CpuStream final : public Stream {
  public:
   void run(const Operator& op) override {
@@ -31,8 +32,8 @@ class CpuStream final : public Stream {
   void download(const void* from, MutableBytes to) override {
     std::memcpy(to.data(), from, to.size());
   }
-  void record(Event& /*event*/) override {}
-  void wait(const Event& /*event*/) override {}
+  void record(Event& event) override { static_cast<QueueEvent&>(event).set_mark({}); }
+  void wait(const Event& event) override { event.synchronize(); }
   void synchronize() override {}
 };
 
@@ -42,10 +43,11 @@ class CpuDevice final : public Device {
   std::unique_ptr<Buffer> allocate(std::size_t bytes) override {
     return std::make_unique<CpuBuffer>(bytes);
   }
-  std::unique_ptr<Stream> create_stream(Urgency /*urgency*/) override {
-    return std::make_unique<CpuStream>();
+  std::unique_ptr<Stream> create_stream(Urgency urgency) override {
+    std::unique_ptr<Stream> stream = std::make_unique<CpuStream>();
+    return urgency == Urgency::high ? create_queue(std::move(stream)) : std::move(stream);
   }
-  std::unique_ptr<Event> create_event() override { return std::make_unique<Event>(); }
+  std::unique_ptr<Event> create_event() override { return std::make_unique<QueueEvent>(); }
   std::unique_ptr<Communicator> create_communicator(const Membership& membership) override {
     return network_.create_communicator(membership);
   }

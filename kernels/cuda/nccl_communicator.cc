@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "kernels/cuda/queue.h"
+#include "kernels/routes.h"
 
 namespace backstay::kernels::cuda {
 namespace {
@@ -65,6 +66,13 @@ ncclUniqueId from_card(const std::string& card) {
   return id;
 }
 
+ncclDataType_t nccl_type(DType type) {
+  if (type == DType::f32) {
+    return ncclFloat32;
+  }
+  return type == DType::bf16 ? ncclBfloat16 : ncclFloat16;
+}
+
 // A dead peer leaves a kernel spinning, and the training thread may then block in any CUDA call.
 // So a watcher thread polls for errors, and it alone aborts. No NCCL call on a non-blocking
 // communicator waits for a peer, so the lock around each is soon free, and the abort never runs
@@ -94,17 +102,25 @@ class NcclCommunicator final : public Communicator {
     });
   }
 
-  void reduce_scatter(Stream& stream, float* shards, std::int64_t shard_size,
+  void reduce_scatter(Stream& stream, Array shards, std::int64_t shard_size,
                       Window elements) override {
+    const ncclDataType_t type = nccl_type(shards.type);
+    if (membership_.ranks > 1 && elements.covers(membership_.ranks * shard_size)) {
+      issue([&] {
+        return ncclReduceScatter(shards.data, (shards + membership_.rank.value * shard_size).data,
+                                 shard_size, type, ncclSum, comm_, native_(stream));
+      });
+      return;
+    }
     for_each_owner(elements, shard_size, [&](int owner, Window part) {
-      return ncclReduce(shards + part.begin, shards + part.begin, part.size(), ncclFloat32, ncclSum,
-                        owner, comm_, native_(stream));
+      void* const data = (shards + part.begin).data;
+      return ncclReduce(data, data, part.size(), type, ncclSum, owner, comm_, native_(stream));
     });
   }
 
   void all_gather(Stream& stream, void* shards, std::size_t shard_bytes, Window bytes) override {
     auto* const base = static_cast<std::byte*>(shards);
-    if (membership_.ranks > 1 && bytes.size() == Window().size()) {
+    if (membership_.ranks > 1 && bytes.covers(membership_.ranks * shard_bytes)) {
       issue([&] {
         return ncclAllGather(base + membership_.rank.value * shard_bytes, base, shard_bytes,
                              ncclUint8, comm_, native_(stream));
@@ -114,6 +130,32 @@ class NcclCommunicator final : public Communicator {
     for_each_owner(bytes, shard_bytes, [&](int owner, Window part) {
       return ncclBroadcast(base + part.begin, base + part.begin, part.size(), ncclUint8, owner,
                            comm_, native_(stream));
+    });
+  }
+
+  void transfer(Stream& stream, std::span<const Message> sends,
+                std::span<const Message> receives) override {
+    const Routes routes = route(membership_, sends, receives);
+    for (const Routes::Copy& copy : routes.copies) {
+      check(cudaMemcpyAsync(copy.to, copy.from, copy.bytes, cudaMemcpyDeviceToDevice,
+                            native_(stream)),
+            "copy a message");
+    }
+    if (routes.sends.empty() && routes.receives.empty()) {
+      return;
+    }
+    // Inside a group, calls are only noted. Its end connects new peers, on a thread of NCCL's.
+    issue([&] {
+      note(ncclGroupStart());
+      for (const Message& message : routes.sends) {
+        note(
+            ncclSend(message.data, message.bytes, ncclUint8, message.peer, comm_, native_(stream)));
+      }
+      for (const Message& message : routes.receives) {
+        note(
+            ncclRecv(message.data, message.bytes, ncclUint8, message.peer, comm_, native_(stream)));
+      }
+      return ncclGroupEnd();
     });
   }
 

@@ -46,14 +46,14 @@ void Peers::abort() {
 
 void Peers::reduce_scatter(kernels::Stream& stream, float* shards, std::int64_t shard_size,
                            kernels::Window elements) {
-  in_group_->reduce_scatter(stream, shards, shard_size, elements);
+  in_group_->reduce_scatter(stream, {shards}, shard_size, elements);
   const std::int64_t first = shard_ * shard_size;
   const kernels::Window own = elements.in_shard(shard_, shard_size);
   if (twins_ && own.size() > 0) {
     // Each twin adds up one part and hands it round, so that all get the very same sums.
     constexpr std::int64_t kWidth = sizeof(float);
     const std::int64_t part = shard_size / groups_;
-    twins_->reduce_scatter(stream, shards + first, part, {own.begin - first, own.end - first});
+    twins_->reduce_scatter(stream, {shards + first}, part, {own.begin - first, own.end - first});
     twins_->all_gather(stream, shards + first, part * kWidth,
                        {(own.begin - first) * kWidth, (own.end - first) * kWidth});
   }

@@ -17,7 +17,8 @@ Traffic::Traffic(kernels::Device& device, kernels::Stream& compute, std::vector<
       shard_size_(shard_size),
       gathered_(buckets_.size()),
       handover_(device.create_event()),
-      stream_(device.create_stream(kernels::Urgency::high)) {
+      stream_(device.create_stream(device.is_host() ? kernels::Urgency::normal
+                                                    : kernels::Urgency::high)) {
   std::ranges::generate(gathered_, [&] { return device.create_event(); });
 }
 

@@ -39,7 +39,8 @@ add_test(NAME operators_without_vectors COMMAND operators_test --gtest_filter=*/
 set_tests_properties(operators_without_vectors PROPERTIES
   ENVIRONMENT "BACKSTAY_TEST_VECTORS=scalar;DNNL_MAX_CPU_ISA=SSE41")
 
-backstay_test(communicator_test SOURCES communicator_test.cc LIBRARIES backstay_test_devices)
+backstay_test(communicator_test SOURCES communicator_test.cc queue_test.cc
+  LIBRARIES backstay_test_devices)
 
 if(BACKSTAY_CUDA)
   # Our side of cuBLASLt and NCCL, on their real headers, with mocks for the libraries.

@@ -43,7 +43,8 @@ TEST_P(CollectiveTest, EveryRankEndsWithTheSumOfAllInTheWindowAlone) {
   run_thread_ranks(
       std::get<0>(GetParam()), ranks, [&](Rank rank, Device& device, Communicator& peers) {
         const auto buffer = device.allocate(count * sizeof(float));
-        const auto stream = device.create_stream(Urgency::normal);
+        const auto stream =
+            device.create_stream(rank.value % 2 == 0 ? Urgency::normal : Urgency::high);
         for (const Window window :
              {Window{0, count}, Window{count / 3, count - count / 4}, Window{0, 1}}) {
           std::vector<float> values(count);
@@ -51,7 +52,7 @@ TEST_P(CollectiveTest, EveryRankEndsWithTheSumOfAllInTheWindowAlone) {
             values[i] = i % 1009 << rank.value;
           }
           stream->upload(std::as_bytes(std::span(values)), buffer->data());
-          peers.reduce_scatter(*stream, static_cast<float*>(buffer->data()), shard, window);
+          peers.reduce_scatter(*stream, {buffer->data()}, shard, window);
           peers.all_gather(
               *stream, buffer->data(), shard * sizeof(float),
               window.size() == count ? Window() : Window{4 * window.begin, 4 * window.end});
@@ -66,6 +67,83 @@ TEST_P(CollectiveTest, EveryRankEndsWithTheSumOfAllInTheWindowAlone) {
       });
 }
 
+TEST_P(CollectiveTest, AllToAllDeliversUnevenMessagesInOrder) {
+  const int ranks = std::get<1>(GetParam()).ranks;
+  const std::int64_t shard = std::get<1>(GetParam()).shard;
+  if (const std::string why = why_absent(std::get<0>(GetParam()), ranks); !why.empty()) {
+    GTEST_SKIP() << why;
+  }
+  // Each pair's bytes go in two messages, of which some are empty.
+  const auto cut = [&](int from, int to) -> std::size_t { return (from + 2 * to) % 3 * shard / 2; };
+  const auto value = [](int from, int to, std::int64_t i) -> char {
+    return from * 16 + to + i % 37;
+  };
+  run_thread_ranks(
+      std::get<0>(GetParam()), ranks, [&](Rank rank, Device& device, Communicator& peers) {
+        const int self = rank.value;
+        const auto out = device.allocate(ranks * shard);
+        const auto in = device.allocate(ranks * shard);
+        const auto stream = device.create_stream(Urgency::high);
+        std::vector<char> bytes(ranks * shard);
+        for (std::int64_t i = 0; i < ranks * shard; ++i) {
+          bytes[i] = value(self, i / shard, i % shard);
+        }
+        stream->upload(std::as_bytes(std::span(bytes)), out->data());
+        std::vector<Message> sends;
+        std::vector<Message> receives;
+        const auto list = [&](std::vector<Message>& messages, Buffer& buffer, int peer,
+                              std::size_t at) {
+          char* const first = static_cast<char*>(buffer.data()) + peer * shard;
+          messages.insert(messages.end(), {{peer, first, at}, {peer, first + at, shard - at}});
+        };
+        for (int peer = 0; peer < ranks; ++peer) {
+          list(sends, *out, peer, cut(self, peer));
+          list(receives, *in, peer, cut(peer, self));
+        }
+        peers.transfer(*stream, std::exchange(sends, {}), std::exchange(receives, {}));
+        stream->download(in->data(), std::as_writable_bytes(std::span(bytes)));
+        peers.synchronize(*stream);
+        for (std::int64_t i = 0; i < ranks * shard; ++i) {
+          ASSERT_EQ(bytes[i], value(i / shard, self, i % shard)) << "at " << i;
+        }
+      });
+}
+
+TEST(GlooTest, OnlyTheRanksNamedTakePartInATransfer) {
+  run_thread_ranks("cpu", 3, [&](Rank rank, Device& device, Communicator& peers) {
+    const auto stream = device.create_stream(Urgency::normal);
+    std::vector<int> values(3);
+    int& own = values[rank.value];
+    if (rank == Rank(0)) {
+      own = 7;
+      peers.transfer(*stream, {{{2, &own, sizeof own}}}, {});
+    } else if (rank == Rank(2)) {
+      peers.transfer(*stream, {}, {{{0, &own, sizeof own}}});
+    }
+    peers.all_gather(*stream, values.data(), sizeof own, {});
+    EXPECT_EQ(values, (std::vector{7, 0, 7}));
+    EXPECT_THROW(peers.transfer(*stream, {{{3, &own, 1}}}, {}), Error);
+    EXPECT_THROW(peers.transfer(*stream, {{{static_cast<int>(rank.value), &own, 1}}}, {}), Error);
+  });
+}
+
+// Reduces one element for each rank, to which rank r adds addends[r].
+template <class Element>
+void expect_sum(DType type, std::vector<Element> addends, Element sum) {
+  run_thread_ranks("cpu", addends.size(), [&](Rank rank, Device& device, Communicator& peers) {
+    std::vector<Element> shards(addends.size(), addends[rank.value]);
+    peers.reduce_scatter(*device.create_stream(Urgency::normal), {shards.data(), type}, 1, {});
+    EXPECT_EQ(shards[rank.value], sum) << "on rank " << rank.value;
+  });
+}
+
+TEST(GlooTest, SumsAreTakenInRankOrderAndRoundedOnce) {
+  expect_sum<float>(DType::f32, {1e8, 1, -1e8, 2}, 2);
+  // 256 + 1 + 1 is 258, though bf16 has no 257.
+  expect_sum<std::uint16_t>(DType::bf16, {0x4380, 0x3f80, 0x3f80}, 0x4381);
+  expect_sum<std::uint16_t>(DType::bf16, {0x4380, 0x4040}, 0x4382);
+}
+
 // One rank on the CPU, running collectives until they fail.
 struct Member {
   static constexpr std::int64_t kShard = 600'000;
@@ -76,7 +154,7 @@ struct Member {
         peers(device.create_communicator({Rank(rank), ranks, "127.0.0.1"})) {}
 
   void step() const {
-    peers->reduce_scatter(*stream, static_cast<float*>(buffer->data()), kShard, {});
+    peers->reduce_scatter(*stream, {buffer->data()}, kShard, {});
     peers->all_gather(*stream, buffer->data(), kShard * sizeof(float), {});
   }
 

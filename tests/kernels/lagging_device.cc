@@ -5,11 +5,13 @@
 #include <future>
 #include <list>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "base/worker.h"
 #include "kernels/cpu/device.h"
 #include "kernels/random.h"
+#include "kernels/routes.h"
 
 namespace backstay::kernels {
 namespace {
@@ -175,8 +177,9 @@ class LaggingCommunicator final : public Communicator {
  public:
   LaggingCommunicator(Hardware& hardware, const Membership& membership)
       : hardware_(hardware),
-        rank_(membership.rank),
-        gloo_(hardware.cpu->create_communicator(membership)) {}
+        membership_(membership),
+        gloo_(hardware.cpu->create_communicator(membership)),
+        handshakes_(hardware.cpu->create_communicator(membership)) {}
   ~LaggingCommunicator() override {
     gloo_->abort();
     if (last_.valid()) {
@@ -184,17 +187,54 @@ class LaggingCommunicator final : public Communicator {
     }
   }
 
-  void connect(const Exchange& exchange) override { gloo_->connect(exchange); }
-  void reduce_scatter(Stream& stream, float* shards, std::int64_t size, Window window) override {
+  // One exchange carries the cards of both, with a bar between them.
+  void connect(const Exchange& exchange) override {
+    gloo_->connect([&](const std::string& first) {
+      std::vector<std::string> firsts;
+      handshakes_->connect([&](const std::string& second) {
+        std::vector<std::string> seconds;
+        for (const std::string& both : exchange(first + "|" + second)) {
+          firsts.push_back(both.substr(0, both.find('|')));
+          seconds.push_back(both.substr(both.find('|') + 1));
+        }
+        return seconds;
+      });
+      return firsts;
+    });
+  }
+  void reduce_scatter(Stream& stream, Array shards, std::int64_t size, Window window) override {
     post(stream, [=, this] { gloo_->reduce_scatter(*hardware_.cpu_stream, shards, size, window); });
     // As in NCCL, a reduction that was aborted leaves anything.
     if (aborted_) {
-      const Window own = window.in_shard(rank_.value, size);
-      stream.run(FillNormal{{shards + own.begin}, own.size()});
+      const Window own = window.in_shard(membership_.rank.value, size);
+      stream.run(FillNormal{shards + own.begin, own.size()});
     }
   }
   void all_gather(Stream& stream, void* shards, std::size_t size, Window window) override {
     post(stream, [=, this] { gloo_->all_gather(*hardware_.cpu_stream, shards, size, window); });
+  }
+  void transfer(Stream& stream, std::span<const Message> sends,
+                std::span<const Message> receives) override {
+    // As in NCCL, the first message each way holds this thread until the peer has called too.
+    const Routes routes = route(membership_, sends, receives);
+    std::vector<char> tokens(membership_.ranks);
+    const auto strangers = [&](const std::vector<Message>& messages, std::set<int>& known,
+                               bool incoming) {
+      std::vector<Message> greetings;
+      for (const Message& message : messages) {
+        if (known.insert(message.peer).second) {
+          greetings.push_back(
+              {message.peer, &tokens[incoming ? message.peer : membership_.rank.value], 1});
+        }
+      }
+      return greetings;
+    };
+    handshakes_->transfer(*hardware_.cpu_stream, strangers(routes.sends, sent_to_, false),
+                          strangers(routes.receives, received_from_, true));
+    post(stream, [this, out = std::vector(sends.begin(), sends.end()),
+                  in = std::vector(receives.begin(), receives.end())] {
+      gloo_->transfer(*hardware_.cpu_stream, out, in);
+    });
   }
   void synchronize(Stream& stream) override {
     stream.synchronize();
@@ -206,6 +246,7 @@ class LaggingCommunicator final : public Communicator {
   void abort() override {
     aborted_ = true;
     gloo_->abort();
+    handshakes_->abort();
   }
 
  private:
@@ -216,14 +257,24 @@ class LaggingCommunicator final : public Communicator {
       if (previous.valid()) {
         previous.wait();
       }
-      failure_.guard(collective);
+      failure_.guard([&] {
+        try {
+          collective();
+        } catch (const Disconnected&) {
+          handshakes_->abort();
+          throw;
+        }
+      });
     });
     last_ = lagging.mark();
   }
 
   Hardware& hardware_;
-  const Rank rank_;
+  const Membership membership_;
   const std::unique_ptr<Communicator> gloo_;
+  const std::unique_ptr<Communicator> handshakes_;
+  std::set<int> sent_to_;
+  std::set<int> received_from_;
   std::atomic<bool> aborted_ = false;
   FirstFailure failure_;
   std::shared_future<void> last_;

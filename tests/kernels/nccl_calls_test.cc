@@ -7,6 +7,7 @@
 #include <future>
 #include <optional>
 #include <semaphore>
+#include <utility>
 
 #include "kernels/cpu/device.h"
 #include "kernels/cuda/nccl_communicator.h"
@@ -24,6 +25,7 @@ struct ncclComm {
   std::int64_t polls_to_settle = 3;
   std::int64_t polls_left = 0;
   std::vector<std::string> calls;
+  std::optional<std::string> group;
   std::counting_semaphore<> began{0};
   std::atomic<ncclResult_t> error = ncclSuccess;
   std::atomic<int> aborts = 0;
@@ -41,6 +43,12 @@ std::ptrdiff_t offset_of(const void* address) {
 }  // namespace
 
 cudaError_t cudaSetDevice(int) {
+  return cudaSuccess;
+}
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t count, cudaMemcpyKind,
+                            cudaStream_t) {
+  nccl->calls.push_back(
+      fmt::format("copy {} at byte {} to byte {}", count, offset_of(from), offset_of(to)));
   return cudaSuccess;
 }
 const char* ncclGetErrorString(ncclResult_t) {
@@ -82,6 +90,34 @@ ncclResult_t ncclReduce(const void* from, void* to, std::size_t count, ncclDataT
   return comm->begin(fmt::format("reduce {} at byte {} to {}", count, offset_of(to), root));
 }
 
+ncclResult_t ncclReduceScatter(const void* from, void* to, std::size_t count, ncclDataType_t type,
+                               ncclRedOp_t, ncclComm_t comm, cudaStream_t) {
+  return comm->begin(fmt::format("scatter {} {} at byte {} to byte {}", count,
+                                 type == ncclBfloat16 ? "bf16" : "other", offset_of(from),
+                                 offset_of(to)));
+}
+
+ncclResult_t ncclGroupStart() {
+  nccl->group = "group";
+  return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void* from, std::size_t count, ncclDataType_t, int peer,
+                      ncclComm_t comm, cudaStream_t) {
+  comm->group.value() += fmt::format(", {} at byte {} to {}", count, offset_of(from), peer);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclRecv(void* to, std::size_t count, ncclDataType_t, int peer, ncclComm_t comm,
+                      cudaStream_t) {
+  comm->group.value() += fmt::format(", {} at byte {} from {}", count, offset_of(to), peer);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  return nccl->begin(std::exchange(nccl->group, std::nullopt).value());
+}
+
 ncclResult_t ncclBroadcast(const void* from, void* to, std::size_t count, ncclDataType_t, int root,
                            ncclComm_t comm, cudaStream_t) {
   EXPECT_EQ(from, to);
@@ -119,7 +155,7 @@ class NcclCallsTest : public testing::Test {
 
 TEST_F(NcclCallsTest, AWindowIsCutWhereShardsMeet) {
   connect();
-  peers->reduce_scatter(*stream, shards, 10, {7, 20});
+  peers->reduce_scatter(*stream, {shards}, 10, {7, 20});
   peers->all_gather(*stream, shards, 40, {44, 90});
   peers->all_gather(*stream, shards, 40, {});
   peers->synchronize(*stream);
@@ -128,6 +164,35 @@ TEST_F(NcclCallsTest, AWindowIsCutWhereShardsMeet) {
                                "reduce 10 at byte 40 to 1", "broadcast 36 at byte 44 from 1",
                                "broadcast 10 at byte 80 from 2", "gather 40 at byte 0 to byte 0"));
   EXPECT_STREQ(std::getenv("NCCL_SOCKET_IFNAME"), "=lo");
+}
+
+TEST_F(NcclCallsTest, AWholeArrayIsReducedInOneCall) {
+  connect();
+  peers->reduce_scatter(*stream, {shards, DType::bf16}, 20, {0, 60});
+  EXPECT_EQ(nccl->calls.back(), "scatter 20 bf16 at byte 0 to byte 0");
+}
+
+TEST_F(NcclCallsTest, ATransferIsOneGroupThatHasSettledWhenItReturns) {
+  connect();
+  const Message sends[] = {{2, shards, 4}, {0, shards + 1, 8}, {1, shards, 0}, {2, shards + 3, 1}};
+  const Message receives[] = {{0, shards + 10, 8}, {1, shards + 20, 12}};
+  peers->transfer(*stream, sends, receives);
+  EXPECT_EQ(nccl->polls_left, 0);
+  peers->transfer(*stream, {}, {});
+  EXPECT_THAT(nccl->calls, testing::ElementsAre(
+                               "init 0 of 3", "copy 8 at byte 4 to byte 40",
+                               "group, 4 at byte 0 to 2, 1 at byte 12 to 2, 12 at byte 80 from 1"));
+}
+
+TEST_F(NcclCallsTest, AbortEndsATransferToAPeerThatNeverConnects) {
+  connect();
+  nccl->began.acquire();
+  nccl->polls_to_settle = std::numeric_limits<std::int64_t>::max();
+  const Message sends[] = {{1, shards, 4}};
+  auto sending = std::async(std::launch::async, [&] { peers->transfer(*stream, sends, {}); });
+  nccl->began.acquire();
+  peers->abort();
+  EXPECT_THROW(sending.get(), Disconnected);
 }
 
 TEST_F(NcclCallsTest, AbortEndsAConnectThatWouldNeverSettle) {

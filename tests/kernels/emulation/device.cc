@@ -33,8 +33,8 @@ class EmulatedDevice final : public Device {
  public:
   bool is_host() const override { return true; }
   std::unique_ptr<Buffer> allocate(std::size_t bytes) override { return cpu_->allocate(bytes); }
-  std::unique_ptr<Stream> create_stream(Urgency urgency) override {
-    return std::make_unique<EmulatedStream>(cpu_->create_stream(urgency));
+  std::unique_ptr<Stream> create_stream(Urgency /*urgency*/) override {
+    return std::make_unique<EmulatedStream>(cpu_->create_stream(Urgency::normal));
   }
   std::unique_ptr<Event> create_event() override { return cpu_->create_event(); }
   std::unique_ptr<Communicator> create_communicator(const Membership& membership) override {
