@@ -1,3 +1,4 @@
 add_subdirectory(agent)
 add_subdirectory(coordinator)
 add_subdirectory(train)
+add_subdirectory(train/data)

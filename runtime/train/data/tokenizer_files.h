@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "runtime/train/data/dataset.h"
+
+// What a tokenizer's flags and files say. These throw InputError.
+namespace backstay::data {
+
+enum class TokenizerKind { none, byte_pairs, sentence_pieces };
+
+bool names_tokenizer(const Sources& sources);
+// By --tokenizer-type, or else by which files are given.
+TokenizerKind tokenizer_kind(const Sources& sources);
+
+// The tokens of GPT-2's vocab.json, spelled as they are there, with their ids.
+using Vocabulary = std::vector<std::pair<std::string, std::int32_t>>;
+Vocabulary read_vocabulary(const std::string& path);
+// One more than the highest id.
+std::int64_t size_of(const Vocabulary& vocabulary);
+
+// What we need to know of a SentencePiece model. Its library tells little of this, and can't be in
+// one program with Protobuf.
+struct PieceModel {
+  std::string bytes;
+  std::vector<std::string> pieces;
+  bool merges_pairs = false;
+  bool whitespace_is_suffix = false;
+  std::string normalizer;
+  bool adds_dummy_prefix = true;
+  bool removes_extra_whitespace = true;
+  bool escapes_whitespace = true;
+};
+PieceModel read_piece_model(const std::string& path);
+
+}  // namespace backstay::data
