@@ -94,6 +94,7 @@ class Agent {
   void send(proto::Report report) {
     if (report.has_heartbeat()) {
       report.mutable_heartbeat()->set_sent_at(now().time_since_epoch().count());
+      *report.mutable_heartbeat()->mutable_whereabouts() = ranks_.whereabouts();
     }
     if (stream_) {
       stream_->send(std::move(report));

@@ -3,12 +3,27 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/overloaded.h"
 #include "runtime/agent/ranks.h"
 
 namespace backstay::agent {
 
+namespace {
+
 using report::FaultKind;
+
+// Of a rank that is training. `entered` are the phases that it has named in this step.
+std::string phase_of(const rank::Pulse& pulse, const std::set<std::string>& entered) {
+  for (const std::string& name : entered) {
+    if (checksum(bytes_of(name)) == pulse.phase) {
+      return name;
+    }
+  }
+  return pulse.activity == rank::Activity::communicating ? "waiting" : "computing";
+}
+
+}  // namespace
 
 void Ranks::hear(Seat& seat, rank::Message message, Instant now) {
   proto::Report report;
@@ -83,6 +98,11 @@ void Ranks::on_step(Seat& seat, const rank::StepDone& done, Instant now) {
     phase.set_name(name);
     phase.set_seconds(seconds);
   }
+  for (const auto& [name, number] : done.values) {
+    proto::Value& value = *own.add_values();
+    value.set_name(name);
+    value.set_value(number);
+  }
   own.set_generation(generation_.value);
   own.set_step(done.step.value);
   own.set_seconds(done.seconds);
@@ -146,6 +166,14 @@ proto::Whereabouts Ranks::whereabouts() const {
     proto::Whereabouts::Rank& each = *whereabouts.add_ranks();
     each.set_rank(seat.rank.value);
     each.mutable_phases()->Assign(seat.phases.begin(), seat.phases.end());
+    each.set_pid(seat.process ? seat.process->pid() : 0);
+    if (!seat.process || seat.condemned) {
+      each.set_phase("exited");
+    } else if (seat.parked || !seat.training) {
+      each.set_phase(seat.parked ? "parked" : mode_ == Mode::training ? "done" : "starting");
+    } else {
+      each.set_phase(phase_of(seat.process->pulse(), seat.phases));
+    }
     if (seat.process && mode_ == Mode::training) {
       const rank::Pulse& pulse = seat.process->pulse();
       each.set_waiting(seat.parked || pulse.counted ||

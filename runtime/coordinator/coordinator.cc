@@ -13,6 +13,19 @@ using report::FaultKind;
 
 constexpr Seconds kGraceAtStart{1};
 
+report::StepDone event_of(const proto::Progress& all) {
+  report::StepDone step{Step(all.step()), Seconds(all.seconds()), Seconds(all.snapshot_seconds()),
+                        all.has_loss() ? std::optional(all.loss()) : std::nullopt};
+  for (const proto::PhaseTime& phase : all.phases()) {
+    step.phases[phase.name()] = Seconds(phase.seconds());
+  }
+  for (const proto::Value& value : all.values()) {
+    step.values[value.name()] = value.value();
+  }
+  step.duration = std::max(Seconds(), step.duration - step.evaluation());
+  return step;
+}
+
 }  // namespace
 
 Coordinator::Coordinator(JobSpec spec, Inheritance inheritance, Instant now)
@@ -169,6 +182,7 @@ void Coordinator::dispatch(Member& member, const proto::Report& report) {
   const AgentId agent = member.id;
   if (report.has_heartbeat()) {
     member.unheard = Seconds(report.heartbeat().seconds_unheard());
+    member.whereabouts = report.heartbeat().whereabouts();
     Send send{{agent}};
     // The echo lets the agent upload, and a successor's agents may be writing the same files.
     send.command.mutable_heartbeat()->set_sent_at(report.heartbeat().sent_at() -
@@ -247,9 +261,7 @@ void Coordinator::on_progress(Node node, const proto::Progress& progress) {
   step_awaited_since_ = timeline_.now;
   timeline_.newest = Step(all->step());
   budget_.reached(timeline_.newest);
-  actions_.emplace_back(
-      report::StepDone{timeline_.newest, Seconds(all->seconds()), Seconds(all->snapshot_seconds()),
-                       all->has_loss() ? std::optional(all->loss()) : std::nullopt});
+  actions_.emplace_back(event_of(*all));
   if (all->has_loss()) {
     timeline_.note_loss(timeline_.newest, all->loss());
   }
@@ -323,7 +335,7 @@ void Coordinator::open_generation(const Recovery::Outcome& outcome) {
   watchdog_.begin(Watchdog::Stage::first_step, step, timeline_.now);
   memory_.resume(std::nullopt);
   replicas_.resume(outcome.replicated);
-  disks_.resume();
+  disks_.resume(outcome.on_local_disks);
   if (stopping_) {
     disks_.close(std::nullopt);
   }

@@ -21,6 +21,7 @@
 #include "runtime/coordinator/roster.h"
 #include "runtime/coordinator/stragglers.h"
 #include "runtime/coordinator/watchdog.h"
+#include "runtime/report/status.h"
 
 namespace backstay::coordinator {
 
@@ -61,6 +62,10 @@ class Coordinator {
   void on_pause(Instant now) { doubt_.note_pause(now); }
   // Call several times a second.
   Actions on_tick(Instant now);
+
+  // As of the last input. The first leaves out the second, which is long for a large job.
+  report::Status status() const;
+  std::vector<report::AgentStatus> agents() const;
 
  private:
   // A rollback that the store is yet to record. No generation opens until it has.
@@ -141,6 +146,9 @@ class Coordinator {
   void warn_if_nothing_is_saved();
   bool runs_unjoined() const;
   bool is_ending_ranks() const;
+
+  // standing.cc
+  report::JobState state() const;
 
   JobSpec spec_;
   Actions actions_;

@@ -22,8 +22,8 @@ DiskSaves::DiskSaves(const Timeline& timeline, Actions& actions,
       hold_(proto::DISK_LANE, timeline.roster, actions),
       local_cadence_(Tier::local, timeline.spec.interval(Tier::local)),
       upload_cadence_(Tier::persistent, timeline.spec.interval(Tier::persistent)),
-      local_(Tier::local, timeline.roster, actions),
-      upload_(Tier::persistent, timeline.roster, actions),
+      local_(Tier::local, timeline.roster, timeline.now, actions),
+      upload_(Tier::persistent, timeline.roster, timeline.now, actions),
       stored_(ckpt::heads_of(stored)),
       has_committed_(has_committed || !stored_.empty()) {
   for (const ckpt::Entry& entry : stored) {
@@ -33,7 +33,8 @@ DiskSaves::DiskSaves(const Timeline& timeline, Actions& actions,
   }
 }
 
-void DiskSaves::resume() {
+void DiskSaves::resume(std::optional<CheckpointId> on_local_disks) {
+  newest_local_ = on_local_disks;
   const ckpt::Lineage& line = timeline_.lineage;
   local_cadence_.resume(timeline_.newest, timeline_.now);
   upload_cadence_.resume(timeline_.newest, timeline_.now);
@@ -160,6 +161,7 @@ void DiskSaves::end_local(const std::string& error) {
     if (may_prune(id)) {
       actions_.emplace_back(std::move(send));
     }
+    newest_local_ = id;
     record_commit(Tier::local, local_cadence_, local_);
     local_.end();
   } else {
@@ -222,7 +224,8 @@ void DiskSaves::abandon_upload(Manifest manifest) {
 void DiskSaves::record_commit(Tier tier, Cadence& cadence, const CopyRound& copy) {
   has_committed_ = true;
   const Step step = copy.head().checkpoint.step;
-  actions_.emplace_back(report::Committed{step, tier, cadence.committed(step, copy.cost())});
+  actions_.emplace_back(
+      report::Committed{step, tier, cadence.committed(step, copy.cost()), copy.times()});
 }
 
 void DiskSaves::release_if_unused() {

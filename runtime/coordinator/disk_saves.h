@@ -20,8 +20,8 @@ class DiskSaves {
   DiskSaves(const Timeline& timeline, Actions& actions, const std::vector<ckpt::Entry>& stored,
             bool has_committed);
 
-  // Call before ranks resume.
-  void resume();
+  // Call before ranks resume, with the newest checkpoint that the local disks were found to have.
+  void resume(std::optional<ckpt::CheckpointId> on_local_disks);
   void node_lost(Node node);
   // Starts a save if one is due.
   void advance();
@@ -55,6 +55,7 @@ class DiskSaves {
   Seconds time_to_upload(std::uint64_t bytes_of_node) const;
   // The newest persistent checkpoint on the line, up to a step.
   std::optional<ckpt::CheckpointId> newest_stored(Step latest) const;
+  const std::optional<ckpt::CheckpointId>& newest_local() const { return newest_local_; }
   void list_into(Inventory& inventory) const;
 
  private:
@@ -86,6 +87,7 @@ class DiskSaves {
   Instant upload_began_;
   std::optional<Seconds> upload_time_;
 
+  std::optional<ckpt::CheckpointId> newest_local_;
   std::vector<ckpt::ManifestHead> stored_;
   // Those of them that were found with files missing.
   std::set<ckpt::CheckpointId> lacking_;

@@ -24,6 +24,7 @@ void Coordinator::on_rank_fault(Node node, const proto::Fault& fault) {
 void Coordinator::on_fault(report::Fault fault, Seconds unseen) {
   const Member* member = fault.node && fault.rank ? roster_.at(*fault.node) : nullptr;
   fault.host = member != nullptr ? member->join.host() : fault.host;
+  fault.unseen = unseen;
   actions_.emplace_back(fault);
   faults_ += fault_at_ ? 0 : 1;
   node_losses_ += fault.kind == FaultKind::node_lost ? 1 : 0;

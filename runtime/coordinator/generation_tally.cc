@@ -4,6 +4,22 @@
 #include <utility>
 
 namespace backstay::coordinator {
+namespace {
+
+// Exact when all are equal, even if they are infinite.
+double running_mean(double mean, double next, int count) {
+  return count == 1 || next == mean ? next : mean + (next - mean) / count;
+}
+
+template <class Entry>
+Entry& entry_named(google::protobuf::RepeatedPtrField<Entry>& entries, const std::string& name) {
+  const auto known = std::ranges::find(entries, name, &Entry::name);
+  Entry& entry = known == entries.end() ? *entries.Add() : *known;
+  entry.set_name(name);
+  return entry;
+}
+
+}  // namespace
 
 std::optional<proto::Progress> GenerationTally::add(const proto::Progress& progress) {
   const auto entry = steps_.try_emplace(Step(progress.step()), StepTally{progress}).first;
@@ -12,15 +28,15 @@ std::optional<proto::Progress> GenerationTally::add(const proto::Progress& progr
   joined.set_snapshot_seconds(std::max(joined.snapshot_seconds(), progress.snapshot_seconds()));
   joined.set_kept(std::min(joined.kept(), progress.kept()));
   for (const proto::PhaseTime& phase : progress.phases()) {
-    auto& phases = *joined.mutable_phases();
-    const auto known = std::ranges::find(phases, phase.name(), &proto::PhaseTime::name);
-    proto::PhaseTime& longest = known == phases.end() ? *phases.Add() : *known;
-    longest.set_name(phase.name());
+    proto::PhaseTime& longest = entry_named(*joined.mutable_phases(), phase.name());
     longest.set_seconds(std::max(longest.seconds(), phase.seconds()));
   }
+  for (const proto::Value& value : progress.values()) {
+    proto::Value& mean = entry_named(*joined.mutable_values(), value.name());
+    mean.set_value(running_mean(mean.value(), value.value(), ++entry->second.values[value.name()]));
+  }
   if (progress.has_loss()) {
-    const double mean = entry->second.losses == 0 ? progress.loss() : joined.loss();
-    joined.set_loss(mean + (progress.loss() - mean) / ++entry->second.losses);
+    joined.set_loss(running_mean(joined.loss(), progress.loss(), ++entry->second.losses));
   }
   if (++entry->second.reports < members_) {
     return std::nullopt;

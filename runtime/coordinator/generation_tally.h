@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <string>
 
 #include "base/ids.h"
 #include "proto/coordinator.pb.h"
@@ -14,7 +15,7 @@ class GenerationTally {
  public:
   explicit GenerationTally(int members) : members_(members) {}
 
-  // The slowest times, the mean loss, and the oldest kept snapshot.
+  // The slowest times, the mean loss and values, and the oldest kept snapshot.
   std::optional<proto::Progress> add(const proto::Progress& progress);
   // All values, in the members' order.
   std::optional<proto::Exchange> add(std::int64_t member, const proto::Exchange& offer);
@@ -26,6 +27,7 @@ class GenerationTally {
     proto::Progress joined;
     int reports = 0;
     int losses = 0;
+    std::map<std::string, int> values;
   };
 
   int members_;

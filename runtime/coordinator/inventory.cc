@@ -55,6 +55,20 @@ std::optional<CheckpointId> Inventory::newest(const ckpt::Lineage& line,
   return std::nullopt;
 }
 
+std::optional<CheckpointId> Inventory::newest_local(const ckpt::Lineage& line) const {
+  const auto is_local = [](const auto& piece) {
+    return std::ranges::count(piece.second, Tier::local, &Copy::tier) > 0;
+  };
+  std::optional<CheckpointId> newest;
+  for (const auto& [id, checkpoint] : checkpoints_) {
+    if (std::ranges::count_if(checkpoint.copies, is_local) == checkpoint.ranks &&
+        line.contains(id)) {
+      newest = id;
+    }
+  }
+  return newest;
+}
+
 std::optional<CheckpointId> Inventory::best_replicated(const ckpt::Lineage& line,
                                                        int enough) const {
   std::optional<CheckpointId> best;

@@ -31,6 +31,9 @@ class Inventory {
                                            const std::set<ckpt::CheckpointId>& unusable,
                                            std::optional<Step> on_disk_before = {}) const;
 
+  // The newest on `line` that the local disks have whole.
+  std::optional<ckpt::CheckpointId> newest_local(const ckpt::Lineage& line) const;
+
   // Of the checkpoints on `line` that are in memory with every piece on two nodes or more, the one
   // that has the most copies, up to `enough`, and then the newest.
   std::optional<ckpt::CheckpointId> best_replicated(const ckpt::Lineage& line, int enough) const;

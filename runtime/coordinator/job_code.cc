@@ -8,9 +8,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Recipe, identity, settings)
 }
 
 namespace backstay::report {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outputs, tensorboard_dir, trace_name, traced_save_interval,
+                                   metrics_address)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Billing, title, checkpoint_dir, last_step, tokens_per_step,
-                                   log_interval)
-}
+                                   log_interval, outputs, launched)
+}  // namespace backstay::report
 
 namespace backstay::coordinator {
 

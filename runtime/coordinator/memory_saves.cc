@@ -15,7 +15,7 @@ MemorySaves::MemorySaves(Tier tier, const Timeline& timeline, Actions& actions)
       cadence_(tier, timeline.spec.interval(tier)),
       hold_(tier == Tier::memory ? proto::MEMORY_LANE : proto::REPLICA_LANE, timeline.roster,
             actions),
-      copy_(tier, timeline.roster, actions) {}
+      copy_(tier, timeline.roster, timeline.now, actions) {}
 
 void MemorySaves::resume(std::optional<ckpt::CheckpointId> whole) {
   if (!enabled()) {
@@ -105,7 +105,9 @@ void MemorySaves::send_commit(ckpt::CheckpointId id) {
 
 void MemorySaves::commit(ckpt::CheckpointId id, Seconds cost) {
   send_commit(id);
-  actions_.emplace_back(report::Committed{id.step, tier_, cadence_.committed(id.step, cost)});
+  const auto times = tier_ == Tier::replica ? std::optional(copy_.times()) : std::nullopt;
+  actions_.emplace_back(
+      report::Committed{id.step, tier_, cadence_.committed(id.step, cost), times});
   hold_.hand_over();
   committed_ = id;
 }

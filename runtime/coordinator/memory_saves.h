@@ -20,6 +20,7 @@ class MemorySaves {
   void node_lost();
   // The tier has yet to commit a step of the job as it now stands.
   bool is_exposed() const;
+  const std::optional<ckpt::CheckpointId>& committed() const { return committed_; }
   // Starts a save if one is due.
   void advance(std::optional<Seconds> time_between_faults);
 

@@ -115,6 +115,7 @@ bool Recovery::advance(const proto::Streak& streak) {
   if (id) {
     const ckpt::Lineage kept = outcome_->lineage.branch(Generation(), id);
     outcome_->replicated = inventory.best_replicated(kept, plan.replicas + 1);
+    outcome_->on_local_disks = inventory.newest_local(kept);
   }
   loaded_ = 0;
   all_whole_ = true;

@@ -27,6 +27,7 @@ class Recovery {
     std::uint64_t state_bytes = 0;
     // What the replica tier can count on, whatever each node last heard was committed.
     std::optional<ckpt::CheckpointId> replicated;
+    std::optional<ckpt::CheckpointId> on_local_disks;
   };
 
   Recovery(const Timeline& timeline, Roster& roster, const DiskSaves& disks, const History& history,

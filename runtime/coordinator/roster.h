@@ -33,6 +33,8 @@ struct Member {
   std::optional<Instant> deadline;
   // Its answer to the present attempt.
   std::optional<proto::Ready> ready;
+  // By its last heartbeat.
+  proto::Whereabouts whereabouts;
 
   // It had trained when it joined, and still had its memory.
   bool veteran() const { return join.has_lineage(); }

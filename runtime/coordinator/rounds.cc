@@ -60,6 +60,7 @@ void CopyRound::start(const ckpt::ManifestHead& head, const Assignment& assignme
   waiting_.clear();
   pieces_.clear();
   cost_ = {};
+  began_ = now_;
   proto::Copy shared;
   shared.set_tier(static_cast<proto::Tier>(tier_));
   shared.set_round(++round_);
@@ -80,6 +81,8 @@ bool CopyRound::answer(Node node, const proto::Copied& copied) {
   }
   pieces_.push_back(copied.pieces());
   cost_ = std::max(cost_, Seconds(copied.cpu_seconds()));
+  copied_ = now_;
+  slowest_ = node;
   return true;
 }
 

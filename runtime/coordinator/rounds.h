@@ -50,8 +50,9 @@ class HoldRound {
 // One tier's copy of a checkpoint.
 class CopyRound {
  public:
-  CopyRound(ckpt::Tier tier, const Roster& roster, Actions& actions)
-      : tier_(tier), roster_(roster), actions_(actions) {}
+  // `now` is the coordinator's own, which it keeps up to date.
+  CopyRound(ckpt::Tier tier, const Roster& roster, const Instant& now, Actions& actions)
+      : tier_(tier), roster_(roster), now_(now), actions_(actions) {}
 
   bool busy() const { return head_.has_value(); }
   // These are for a round that is busy.
@@ -62,6 +63,8 @@ class CopyRound {
   const std::vector<proto::ManifestBody>& pieces() const { return pieces_; }
   // The most processor time that a node spent.
   Seconds cost() const { return cost_; }
+  // Of the last round, were it committed now.
+  report::SaveTimes times() const { return {copied_ - began_, now_ - copied_, slowest_}; }
 
   void start(const ckpt::ManifestHead& head, const Assignment& assignment);
   // False for an answer to an earlier round.
@@ -72,6 +75,7 @@ class CopyRound {
  private:
   ckpt::Tier tier_;
   const Roster& roster_;
+  const Instant& now_;
   Actions& actions_;
   std::int64_t round_ = 0;
   std::optional<ckpt::ManifestHead> head_;
@@ -80,6 +84,9 @@ class CopyRound {
   std::set<Node> waiting_;
   std::vector<proto::ManifestBody> pieces_;
   Seconds cost_{};
+  Instant began_;
+  Instant copied_;
+  Node slowest_;
 };
 
 }  // namespace backstay::coordinator

@@ -1,5 +1,7 @@
 #include "runtime/coordinator/shell.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <csignal>
@@ -41,7 +43,7 @@ Shell::Shell(const JobSpec& spec, const Surroundings& surroundings, Epoch epoch,
       log_(surroundings.job_dir),
       terminal_(surroundings.billing, stdout),
       lease_([this](const std::stop_token& stop) { keep_lease(stop); }),
-      coordinator_(spec, inherit(), clock_.read()),
+      coordinator_(spec, inherit(surroundings.billing.launched), clock_.read()),
       thread_([this, first = std::move(first)](const std::stop_token& stop) {
         if (first) {
           hear(*first);
@@ -61,7 +63,8 @@ Shell::~Shell() {
   }
 }
 
-Inheritance Shell::inherit() {
+Inheritance Shell::inherit(double launched) {
+  record(report::CoordinatorStarted{getpid(), host_name(), launched});
   const std::vector<ckpt::Entry> entries = ckpt::list_checkpoints(store_);
   for (const ckpt::Entry& entry : entries) {
     if (!entry.damage.empty()) {
@@ -117,6 +120,13 @@ void Shell::run(const std::stop_token& stop) {
 }
 
 void Shell::hear(const AgentStreams::Received& received) {
+  if (received.report && received.report->request().has_status() && !closed_) {
+    report::Status status = coordinator_.status();
+    status.agents = coordinator_.agents();
+    proto::Command answer;
+    answer.mutable_exit()->set_message(report::encode(status));
+    return streams_->send(received.agent, answer);
+  }
   carry_out(received.report
                 ? coordinator_.on_report(received.agent, *received.report, clock_.read())
                 : coordinator_.on_disconnect(received.agent, clock_.read()));

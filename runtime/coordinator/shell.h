@@ -42,7 +42,7 @@ class Shell {
   std::optional<proto::Exit> exit() const;
 
  private:
-  Inheritance inherit();
+  Inheritance inherit(double launched);
   void run(const std::stop_token& stop);
   void hear(const AgentStreams::Received& received);
   void look_after_pause();

@@ -6,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/clock.h"
 #include "runtime/rank/heartbeat.h"
 #include "runtime/rank/own_time.h"
@@ -91,6 +92,7 @@ class Client::Session {
   std::optional<std::string> phase;
   Instant phase_began;
   std::map<std::string, double> phase_times;
+  std::map<std::string, double> values;
 
   bool slowed = false;
   std::optional<Corruption> corruption;
@@ -121,6 +123,8 @@ Start Client::join(const ckpt::Layout& layout, const Role& role) {
       session.stint_began = session.clock.read();
       session.phase.reset();
       session.phase_times.clear();
+      session.values.clear();
+      session.heartbeat.pulse().phase = 0;
       session.heartbeat.pulse().activity = Activity::computing;
       session.heartbeat.pulse().collectives = 0;
       return session.snapshots.resume(layout, *resume, std::move(delivery.descriptors));
@@ -160,12 +164,14 @@ void Client::enter_phase(const std::string& name) {
   session_->end_stint();
   session_->phase = name;
   session_->phase_began = now();
+  session_->heartbeat.pulse().phase = checksum(bytes_of(name));
   session_->heartbeat.send(Enter{name});
 }
 
 void Client::leave_phase() {
   Session& session = *session_;
   session.end_stint();
+  session.heartbeat.pulse().phase = 0;
   if (const auto name = std::exchange(session.phase, std::nullopt)) {
     session.phase_times[*name] += (now() - session.phase_began).count();
   }
@@ -197,16 +203,28 @@ void Client::publish(const Draft& draft, Seconds cost) {
   session_->snapshot_time += now() - began + cost;
 }
 
+void Client::record(const std::string& name, double value) {
+  constexpr std::size_t kLongestName = 200;
+  constexpr std::size_t kMostNames = 256;
+  if (name.empty() || name.size() > kLongestName) {
+    throw InputError("a value's name must have 1 to {} bytes, not {}", kLongestName, name.size());
+  }
+  if (session_->values.size() == kMostNames && !session_->values.contains(name)) {
+    throw InputError("{} can't be recorded: a step may have {} values", name, kMostNames);
+  }
+  session_->values[name] = value;
+}
+
 void Client::end_step(Step step, std::optional<double> loss, std::optional<Seconds> compute) {
   Session& session = *session_;
   session.end_stint();
   const Instant ended = now();
   const Seconds duration = ended - std::exchange(session.step_began, ended);
-  session.heartbeat.send(StepDone{step, duration.count(),
-                                  std::exchange(session.snapshot_time, {}).count(), loss,
-                                  session.snapshots.kept(), session.snapshots.settled(step),
-                                  compute.value_or(std::exchange(session.compute_time, {})).count(),
-                                  std::exchange(session.phase_times, {})});
+  session.heartbeat.send(
+      StepDone{step, duration.count(), std::exchange(session.snapshot_time, {}).count(), loss,
+               session.snapshots.kept(), session.snapshots.settled(step),
+               compute.value_or(std::exchange(session.compute_time, {})).count(),
+               std::exchange(session.phase_times, {}), std::exchange(session.values, {})});
   if (std::ranges::count(session.pauses, step) > 0) {
     session.await<Proceed>();
     session.step_began = now();

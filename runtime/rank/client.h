@@ -137,7 +137,8 @@ class Client {
   // Has the heartbeat thread put what `describe` returns ahead of a stuck rank's native stack.
   void on_stack(std::function<std::string()> describe);
 
-  // Brackets work within a step that has its own timeout, such as an evaluation. Phases don't nest.
+  // Brackets work within a step that has its own timeout. Phases don't nest. One whose name begins
+  // with "eval", "valid" or "test" counts as evaluation, and not as part of the step's time.
   void enter_phase(const std::string& name);
   void leave_phase();
 
@@ -161,6 +162,11 @@ class Client {
   // checksums. At most one draft is open at a time. `cost` is any time that training lost only
   // because this was a snapshot, such as to a copy; the automatic interval goes by it.
   void publish(const Draft& draft, Seconds cost = {});
+
+  // Notes a value of the present step, such as "lr" or "validation_loss", for the next end_step().
+  // Where several ranks give one, their mean counts. Throws InputError past 256 names in a step,
+  // and for a name that isn't 1 to 200 bytes long.
+  void record(const std::string& name, double value);
 
   // Reports a completed step. Give `compute` where a device and not this thread did the work.
   // Throws Interrupted.

@@ -21,7 +21,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Exchanged, values)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Park, layout, role)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Offer, value)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepDone, step, seconds, snapshot_seconds, loss, kept, settled,
-                                   compute_seconds, phases)
+                                   compute_seconds, phases, values)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finish, step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, message, status)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Dismiss, message, status)

@@ -32,6 +32,8 @@ struct Pulse {
   std::atomic<bool> counted;
   // A signal that asked the rank to stop, or 0.
   std::atomic<int> signal;
+  // The checksum of the name of the phase that it is in, or 0.
+  std::atomic<std::uint32_t> phase;
 };
 
 // From the agent.
@@ -103,6 +105,7 @@ struct StepDone {
   double compute_seconds = 0;
   // The time that the step spent in each named phase.
   std::map<std::string, double> phases;
+  std::map<std::string, double> values;
 };
 
 struct Enter {

@@ -4,6 +4,18 @@
 
 namespace backstay::report {
 
+bool is_evaluation(std::string_view phase) {
+  return phase.starts_with("eval") || phase.starts_with("valid") || phase.starts_with("test");
+}
+
+Seconds StepDone::evaluation() const {
+  Seconds total{};
+  for (const auto& [name, time] : phases) {
+    total += is_evaluation(name) ? time : Seconds();
+  }
+  return total;
+}
+
 std::string culprit_of(const Fault& fault) {
   if (!fault.node) {
     return "the job";

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -47,6 +48,12 @@ constexpr std::string_view name_of(FaultKind kind) {
   return kNames[static_cast<int>(kind)];
 }
 
+struct CoordinatorStarted {
+  std::int64_t pid;
+  std::string host;
+  // When its command began, in Unix seconds.
+  double launched;
+};
 struct NodeStarted {
   Node node;
   std::int64_t pid;
@@ -72,14 +79,27 @@ struct Planned {
 };
 struct StepDone {
   Step step;
+  // Without the phases that are evaluation.
   Seconds duration;
   Seconds snapshot_time;
   std::optional<double> loss;
+  std::map<std::string, Seconds> phases;
+  std::map<std::string, double> values;
+
+  Seconds evaluation() const;
+};
+// How a save went, from when the nodes were told to copy.
+struct SaveTimes {
+  Seconds copy{};
+  // From the last node's copy, for the manifest.
+  Seconds commit{};
+  Node slowest;
 };
 struct Committed {
   Step step;
   ckpt::Tier tier;
   std::int64_t skipped = 0;
+  std::optional<SaveTimes> times;
 };
 struct FaultInjected {
   FaultKind kind;
@@ -94,6 +114,8 @@ struct Fault {
   std::string host;
   std::vector<Rank> waiting;
   std::string stack;
+  // How long it had lasted. Nothing if the job goes on in spite of it.
+  std::optional<Seconds> unseen;
 };
 
 struct Excluded {
@@ -132,12 +154,13 @@ struct Finished {
   Step step;
 };
 
+bool is_evaluation(std::string_view phase);
 // "rank 3 on node 1", "node 1" or "the job": the subject of the fault's reason.
 std::string culprit_of(const Fault& fault);
 std::string describe(const RolledBack& rollback);
 
-using Event = std::variant<NodeStarted, SpareStarted, RankStarted, Waiting, Planned, StepDone,
-                           Committed, FaultInjected, Fault, Excluded, Resized, RolledBack, Restored,
-                           Warning, Stopping, Stopped, Failed, Finished>;
+using Event = std::variant<CoordinatorStarted, NodeStarted, SpareStarted, RankStarted, Waiting,
+                           Planned, StepDone, Committed, FaultInjected, Fault, Excluded, Resized,
+                           RolledBack, Restored, Warning, Stopping, Stopped, Failed, Finished>;
 
 }  // namespace backstay::report

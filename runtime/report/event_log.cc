@@ -14,6 +14,11 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+Json fields(const CoordinatorStarted& e) {
+  return {
+      {"event", "coordinator_started"}, {"pid", e.pid}, {"host", e.host}, {"launched", e.launched}};
+}
+
 Json fields(const NodeStarted& e) {
   return {{"event", "node_started"}, {"node", e.node.value}, {"pid", e.pid}, {"host", e.host}};
 }
@@ -44,6 +49,12 @@ Json fields(const StepDone& e) {
     json["loss"] = *e.loss;
   }
   json["snapshot_seconds"] = e.snapshot_time.count();
+  for (const auto& [name, time] : e.phases) {
+    json["phases"][name] = time.count();
+  }
+  if (!e.values.empty()) {
+    json["values"] = e.values;
+  }
   return json;
 }
 
@@ -51,6 +62,9 @@ Json fields(const Committed& e) {
   Json json = {{"event", "committed"}, {"step", e.step.value}, {"tier", name_of(e.tier)}};
   if (e.skipped > 0) {
     json["skipped"] = e.skipped;
+  }
+  if (e.times) {
+    json["seconds"] = (e.times->copy + e.times->commit).count();
   }
   return json;
 }
@@ -80,6 +94,9 @@ Json fields(const Fault& e) {
   }
   if (!e.stack.empty()) {
     json["stack"] = e.stack;
+  }
+  if (e.unseen) {
+    json["unseen_seconds"] = e.unseen->count();
   }
   return json;
 }

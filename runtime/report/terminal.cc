@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <numeric>
 #include <utility>
@@ -26,21 +27,6 @@ constexpr const char* kClearLine = "\r\033[K";
 bool can_redraw(std::FILE* stream) {
   const char* kind = std::getenv("TERM");
   return isatty(fileno(stream)) == 1 && kind != nullptr && std::string_view(kind) != "dumb";
-}
-
-// Reasons can quote a user's program, which must not drive the terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
-  return text;
-}
-
-std::string with_commas(double number) {
-  std::string digits = fmt::format("{:.0f}", number);
-  for (std::size_t at = digits.size(); at > 3; at -= 3) {
-    digits.insert(at - 3, 1, ',');
-  }
-  return digits;
 }
 
 std::string describe(const Planned& plan) {
@@ -83,6 +69,20 @@ std::string describe(const Restored& restored) {
 }
 
 }  // namespace
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return c < ' ' || c == 0x7F; }, ' ');
+  return text;
+}
+
+std::string with_commas(double number) {
+  std::string digits = fmt::format("{:.0f}", number);
+  for (std::size_t at = digits.size(); at > 3; at -= 3) {
+    digits.insert(at - 3, 1, ',');
+  }
+  return digits;
+}
 
 Terminal::Terminal(Billing billing, std::FILE* stream)
     : billing_(std::move(billing)), stream_(stream), interactive_(can_redraw(stream)) {}
@@ -149,6 +149,12 @@ void Terminal::show_step(const StepDone& step, double unix_time) {
   } else if (!status_shown_ || unix_time - drawn_at_ >= kSecondsBetweenDraws) {
     draw(progress_line(step));
     drawn_at_ = unix_time;
+  }
+  for (const std::string set : {"validation", "test"}) {
+    if (const auto loss = step.values.find(set + "_loss"); loss != step.values.end()) {
+      print(fmt::format("{} loss {:.4f} at step {} (perplexity {:.4g})", set, loss->second,
+                        step.step, std::exp(loss->second)));
+    }
   }
 }
 

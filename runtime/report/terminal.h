@@ -7,10 +7,11 @@
 #include <string>
 
 #include "runtime/report/event.h"
+#include "runtime/report/outputs.h"
 
 namespace backstay::report {
 
-// What the terminal says about a job, beyond its events.
+// What is told of a job beyond its events, and where.
 struct Billing {
   // The first line that is printed.
   std::string title;
@@ -21,7 +22,15 @@ struct Billing {
   std::int64_t tokens_per_step = 0;
   // Steps between the lines that stay on the screen.
   std::int64_t log_interval = 10;
+  Outputs outputs = chosen_outputs;
+  // When the command began.
+  double launched = unix_seconds();
 };
+
+// Text from a user's program, with nothing left in it that could drive a terminal.
+std::string printable(std::string text);
+// "12,345".
+std::string with_commas(double number);
 
 // A job's story for a person. On a terminal the last line is redrawn as steps pass. Not
 // thread-safe, and it may block on its stream.

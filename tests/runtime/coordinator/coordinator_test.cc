@@ -228,6 +228,43 @@ TEST(Coordinator, AutomaticReplicasTakeOnePercentOfTheTime) {
   EXPECT_THAT(job->committed(Tier::replica), ElementsAre(1, 5, 10));
 }
 
+TEST(Coordinator, AStepHasTheMeanOfItsValuesAndItsTimeLeavesOutEvaluation) {
+  const auto job = start("-1", "-1", "-1");
+  for (const auto& [id, agent] : job->agents) {
+    proto::Report report;
+    proto::Progress& progress = *report.mutable_progress();
+    progress.set_generation(agent.generation.value);
+    progress.set_step(1);
+    progress.set_seconds(10);
+    for (const char* name : {"eval", "data"}) {
+      proto::PhaseTime& phase = *progress.add_phases();
+      phase.set_name(name);
+      phase.set_seconds(id.value);
+    }
+    proto::Value& value = *progress.add_values();
+    value.set_name(id == kFirst ? "lr" : "test_loss");
+    value.set_value(id.value);
+    job->report(id, report);
+  }
+  const report::StepDone step = job->events<report::StepDone>().at(0);
+  EXPECT_EQ(step.duration, Seconds(7));
+  EXPECT_THAT(step.values, ElementsAre(testing::Pair("lr", 1), testing::Pair("test_loss", 2.5)));
+}
+
+TEST(Coordinator, ItsStatusForetellsWhatALostNodeCosts) {
+  const auto job = start("5", "-1", "4");
+  job->join(std::nullopt);
+  job->train(7);
+  const report::Status status = job->status();
+  EXPECT_EQ(status.spares, 1);
+  EXPECT_THAT(status.newest, ElementsAre(Step(7), Step(5), std::nullopt, Step(4)));
+  const report::Exposure foretold = report::exposure_of(status)[1];
+
+  job->disconnect(kSecond);
+  EXPECT_EQ(job->events<report::Restored>().at(0).step, foretold.step);
+  EXPECT_EQ(job->events<report::Restored>().at(0).redone_steps, foretold.lost_steps);
+}
+
 TEST(Coordinator, OnlyANewHighestStepRefillsTheRestartBudget) {
   const auto job = start("-1", "-1", "-1");
   for (int round = 0; round < 3; ++round) {

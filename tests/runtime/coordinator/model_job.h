@@ -53,6 +53,7 @@ class ModelJob {
     return found;
   }
   std::vector<std::int64_t> committed(ckpt::Tier tier) const;
+  report::Status status() const { return coordinator_.status(); }
 
   std::map<AgentId, Agent> agents;
   // Restores of these steps fail.
