@@ -12,14 +12,16 @@ add_library(backstay_kernels STATIC
   cpu/arrays.cc
   cpu/attention.cc
   cpu/device.cc
-  cpu/embedding.cc
+  cpu/fp8.cc
+  cpu/gather.cc
   cpu/gloo_communicator.cc
   cpu/gloo_transport.cc
   cpu/matmul.cc
   cpu/mesh.cc
+  cpu/norm.cc
   cpu/parallel.cc
   cpu/queue.cc
-  cpu/rms_norm.cc)
+  cpu/softmax.cc)
 target_link_libraries(backstay_kernels
   PUBLIC backstay_base
   PRIVATE ${CMAKE_DL_LIBS} ${DNNL_LIBRARY} gloo hwy::hwy OpenMP::OpenMP_CXX)

@@ -1,10 +1,11 @@
 // The per-element math of the operators, for every device. It has no include guard: a back end
-// includes it, after kernels/operators.h, inside a namespace of its own that defines
+// includes it, after kernels/mask.h, inside a namespace of its own that defines
 //
 //   Real, Word    a float and a uint32_t, or vectors of them, with their usual operators
-//   real(float), word(uint32_t), to_real(Word)
+//   real(float), word(uint32_t), to_real(Word); bits_of(Real) and from_bits(Word)
 //   fused(a, b, c) for a * b + c; exp, log, cos and sqrt of a Real
-//   shift_right(Word, int), rotate_left(Word, int)
+//   shift_right(Word, int), rotate_left(Word, int), larger(Word, Word)
+//   if_less(Word, Word, Real then, Real otherwise)
 //   BACKSTAY_ELEMENT, the attributes of these functions (such as __device__ inline)
 //   BACKSTAY_UNROLL, the pragma that unrolls a short loop
 
@@ -17,26 +18,91 @@ BACKSTAY_ELEMENT Real sigmoid(Real x) {
   return real(1) / (real(1) + exp(real(0) - x));
 }
 
-BACKSTAY_ELEMENT Real swiglu(Real gate, Real up) {
-  return gate * sigmoid(gate) * up;
+// Both curves are x * sigmoid(z). This gives z, and x times its slope.
+BACKSTAY_ELEMENT RealPair bend(Curve curve, Real x) {
+  if (curve == Curve::silu) {
+    return {x, x};
+  }
+  constexpr float kLinear = 1.5957691216F;  // 2 * sqrt(2 / pi)
+  constexpr float kCubic = 0.044715F * kLinear;
+  return {x * fused(x * x, real(kCubic), real(kLinear)),
+          x * fused(x * x, real(3 * kCubic), real(kLinear))};
+}
+
+BACKSTAY_ELEMENT Real activate(Curve curve, Real gate, Real up) {
+  return gate * sigmoid(bend(curve, gate).first) * up;
 }
 
 // The gradients of the gate and of up.
-BACKSTAY_ELEMENT RealPair swiglu_gradients(Real gate, Real up, Real out_gradient) {
-  const Real open = sigmoid(gate);
+BACKSTAY_ELEMENT RealPair activation_gradients(Curve curve, Real gate, Real up, Real out_gradient) {
+  const RealPair bent = bend(curve, gate);
+  const Real open = sigmoid(bent.first);
   const Real through = out_gradient * open;
-  return {through * up * fused(gate, real(1) - open, real(1)), through * gate};
+  return {through * up * fused(bent.second, real(1) - open, real(1)), through * gate};
 }
 
 BACKSTAY_ELEMENT RealPair rotate(Real first, Real second, Real cosine, Real sine) {
   return {first * cosine - second * sine, fused(second, cosine, first * sine)};
 }
 
-// `weighted` is the output's gradient times the weight, and `projection` the row's mean of
-// weighted * normed.
-BACKSTAY_ELEMENT Real rms_norm_gradient(Real weighted, Real normed, Real projection,
-                                        Real inverse_rms) {
-  return (weighted - normed * projection) * inverse_rms;
+// `weighted` is the output's gradient times the weight. `center` is the row's mean of that, or 0
+// for RMSNorm, and `projection` its mean of weighted * normed.
+BACKSTAY_ELEMENT Real norm_gradient(Real weighted, Real normed, Real center, Real projection,
+                                    Real inverse_deviation) {
+  return (weighted - center - normed * projection) * inverse_deviation;
+}
+
+// A hash whose upper half is well mixed, with the multipliers of Wellons's Hash Prospector. The
+// salt makes it another function, rather than the same one shifted.
+BACKSTAY_ELEMENT Word scramble(Word bits, Word salt) {
+  bits = (bits ^ shift_right(bits, 16)) * word(0x21f0aaad);
+  return ((bits ^ shift_right(bits, 15)) + salt) * word(0x735a2d97);
+}
+
+BACKSTAY_ELEMENT Real drop(const Mask& mask, Word column, Real value) {
+  const Word hash = scramble(column + word(mask.start), word(mask.salt));
+  return if_less(hash, word(mask.threshold), real(0), value * real(mask.gain));
+}
+
+BACKSTAY_ELEMENT Word magnitude_of(Real value) {
+  return bits_of(value) & word(0x7fffffff);
+}
+
+// A narrow floating-point type: the bits of its fraction, and the biased fp32 exponent of its least
+// normal number.
+struct NarrowFormat {
+  int fraction_bits;
+  std::uint32_t least_exponent;
+};
+
+struct Narrowed {
+  Real value;
+  // Its encoding, but for the sign.
+  Word code;
+};
+
+// Rounds to nearest even, by adding a number whose last bit is worth the narrow type's. The value
+// must be within the type's range.
+BACKSTAY_ELEMENT Narrowed narrow(Real value, NarrowFormat format) {
+  const Word magnitude = magnitude_of(value);
+  const Word exponent = larger(shift_right(magnitude, 23), word(format.least_exponent));
+  const Word rounder = rotate_left(exponent + word(23 - format.fraction_bits), 23);
+  const Real sum = from_bits(magnitude) + from_bits(rounder);
+  const Word above_least = exponent - word(format.least_exponent);
+  return {from_bits(bits_of(sum - from_bits(rounder)) | (bits_of(value) ^ magnitude)),
+          rotate_left(above_least, format.fraction_bits) + (bits_of(sum) - rounder)};
+}
+
+// The least normal power of two that brings a block's largest magnitude down to 448, which is
+// 1.75 * 2^8 and e4m3's largest number. NaN if that magnitude isn't finite.
+BACKSTAY_ELEMENT Real fp8_scale(Word largest_magnitude) {
+  const Word exponent = larger(shift_right(largest_magnitude + word(0x1fffff), 23), word(9));
+  return if_less(largest_magnitude, word(0x7f800000),
+                 from_bits(rotate_left(exponent - word(8), 23)), from_bits(word(0x7fc00000)));
+}
+
+BACKSTAY_ELEMENT Narrowed to_fp8(Real value, Real inverse_scale) {
+  return narrow(value * inverse_scale, {3, 127 - 6});
 }
 
 struct AdamElement {
@@ -54,6 +120,17 @@ BACKSTAY_ELEMENT AdamElement adamw(AdamElement old, Real raw_gradient, const Ada
   const Real spread = fused(sqrt(second), real(factors.root_scale), real(factors.epsilon));
   return {fused(first / spread, real(-factors.step_size), old.weight * real(factors.retained)),
           first, second};
+}
+
+// The second moment as a number that bf16 holds. Rounding to nearest would never let it decay at
+// beta2 = 0.999. Nor would noise from its own bits alone, which repeat while its gradient is 0.
+BACKSTAY_ELEMENT Real dithered_second_moment(const AdamElement& element) {
+  const Word bits = bits_of(element.second_moment);
+  const Word noise =
+      scramble(bits_of(element.weight) + rotate_left(bits_of(element.first_moment), 11), bits);
+  return if_less(bits, word(0x7f800000),
+                 from_bits((bits + shift_right(noise, 16)) & word(0xffff0000)),
+                 element.second_moment);
 }
 
 // A standard normal number for a 64-bit counter: Threefry-2x32 with 20 rounds, then Box-Muller.

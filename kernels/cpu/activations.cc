@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/run.h"
 
@@ -30,34 +28,33 @@ HWY_FLATTEN void rope_row(const Rope& op, std::int64_t row) {
   }
 }
 
-HWY_FLATTEN void swiglu_row(const SwiGlu& op, std::int64_t row) {
-  const Array gate = op.gate_up + 2 * row * op.width;
+HWY_FLATTEN void activate_row(Activate op, std::int64_t row) {
+  const Array gate = op.in + row * op.in_width();
   const Array up = gate + op.width;
   const Array out = op.out + row * op.width;
-  for_lanes(op.width, [&](Lanes at) { at.store(swiglu(at.load(gate), at.load(up)), out); });
-}
-
-HWY_FLATTEN void swiglu_backward_row(const SwiGluBackward& op, std::int64_t row) {
-  const std::int64_t width = op.forward.width;
-  const Array gate = op.forward.gate_up + 2 * row * width;
-  const Array up = gate + width;
-  const Array out_gradient = op.out_gradient + row * width;
-  for_lanes(width, [&](Lanes at) {
-    const RealPair gradients = swiglu_gradients(at.load(gate), at.load(up), at.load(out_gradient));
-    at.store(gradients.first, gate);
-    at.store(gradients.second, up);
+  for_lanes(op.width, [&](Lanes at) {
+    at.store(activate(op.curve, at.load(gate), op.gated ? at.load(up) : real(1)), out);
   });
 }
 
-HWY_FLATTEN void cross_entropy_row(const CrossEntropy& op, std::int64_t row) {
-  const Array logits = op.logits + row * op.width;
-  const std::int64_t target = op.targets[row];
-  float* const powers = scratch(op.width);
-  const float most = largest(logits, op.width);
-  const float total = exponentiate(logits, most, {powers}, op.width);
-  op.losses[row] = std::log(total) + (most - hn::GetLane(Lanes{target, 1}.load(logits)));
-  powers[target] -= total;
-  scale({powers}, op.scale / total, logits, op.width);
+HWY_FLATTEN void activate_backward_row(const ActivateBackward& backward, std::int64_t row) {
+  const Activate op = backward.forward;
+  const Array gate = op.in + row * op.in_width();
+  const Array up = gate + op.width;
+  const Array out_gradient = backward.out_gradient + row * op.width;
+  for_lanes(op.width, [&](Lanes at) {
+    const RealPair gradients = activation_gradients(
+        op.curve, at.load(gate), op.gated ? at.load(up) : real(1), at.load(out_gradient));
+    at.store(gradients.first, gate);
+    if (op.gated) {
+      at.store(gradients.second, up);
+    }
+  });
+}
+
+HWY_FLATTEN void dropout_row(const Dropout& op, std::int64_t row) {
+  drop_all(mask_of(op.rate, op.key, op.row_ids[row]), 0, op.in + row * op.width,
+           op.out + row * op.width, op.width);
 }
 
 }  // namespace backstay::kernels::cpu::HWY_NAMESPACE
@@ -67,9 +64,9 @@ HWY_AFTER_NAMESPACE();
 namespace backstay::kernels::cpu {
 
 HWY_EXPORT(rope_row);
-HWY_EXPORT(swiglu_row);
-HWY_EXPORT(swiglu_backward_row);
-HWY_EXPORT(cross_entropy_row);
+HWY_EXPORT(activate_row);
+HWY_EXPORT(activate_backward_row);
+HWY_EXPORT(dropout_row);
 
 void run(const Rope& op) {
   parallel_rows(op.heads.batch * op.heads.sequence, op.heads.row_width(), [&](std::int64_t row) {
@@ -77,21 +74,21 @@ void run(const Rope& op) {
   });
 }
 
-void run(const SwiGlu& op) {
+void run(const Activate& op) {
   parallel_rows(op.rows, op.width, [&](std::int64_t row) {
-    HWY_DYNAMIC_DISPATCH(swiglu_row)(op, row);
+    HWY_DYNAMIC_DISPATCH(activate_row)(op, row);
   });
 }
 
-void run(const SwiGluBackward& op) {
+void run(const ActivateBackward& op) {
   parallel_rows(op.forward.rows, op.forward.width, [&](std::int64_t row) {
-    HWY_DYNAMIC_DISPATCH(swiglu_backward_row)(op, row);
+    HWY_DYNAMIC_DISPATCH(activate_backward_row)(op, row);
   });
 }
 
-void run(const CrossEntropy& op) {
+void run(const Dropout& op) {
   parallel_rows(op.rows, op.width, [&](std::int64_t row) {
-    HWY_DYNAMIC_DISPATCH(cross_entropy_row)(op, row);
+    HWY_DYNAMIC_DISPATCH(dropout_row)(op, row);
   });
 }
 

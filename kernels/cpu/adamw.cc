@@ -15,59 +15,127 @@
 HWY_BEFORE_NAMESPACE();
 namespace backstay::kernels::cpu::HWY_NAMESPACE {
 
-// The loop waits on memory, which leaves time for the checksums.
-HWY_FLATTEN void update_chunk(const AdamW& shared, std::int64_t chunk) {
-  constexpr std::int64_t kAhead = 512;
-  constexpr std::int64_t kPage = 4 * kKiB / sizeof(float);
-  const AdamW op = shared;
-  const std::int64_t stride = op.chunks * op.chunk_size;
-  // Weights that no cache could hold are written past it too.
-  const bool stream_weights = op.weights.type == DType::bf16 && stride > std::int64_t{16 * kMiB} &&
-                              reinterpret_cast<std::uintptr_t>(op.weights.data) % 64 == 0;
-  AdamFactors factors = op.factors;
-  RunningChecksum sums[AdamW::kParts];
-  Real poison = real(0);
-  for (std::int64_t at = chunk * op.chunk_size; at < (chunk + 1) * op.chunk_size; at += kLanes) {
-    factors.retained = at < op.decayed ? op.factors.retained : 1;
-    const float* from = op.from + at;
-    const AdamElement old = {hn::Load(kReals, from), hn::Load(kReals, from + stride),
-                             hn::Load(kReals, from + 2 * stride)};
-    const AdamElement next = adamw(old, load_whole(op.gradient, at), factors);
-    poison = poison + poison_of(next);
-    if (stream_weights) {
-      hn::Stream(to_bf16(next.weight), kHalves, static_cast<std::uint16_t*>(op.weights.data) + at);
+// Writes one part of the new state in whole vectors, and reads ahead in the old one. The loop waits
+// on memory, which leaves time for the checksums.
+class PartWriter {
+ public:
+  HWY_INLINE PartWriter(const AdamW& op, std::int64_t first_word)
+      : from_(static_cast<const float*>(op.from) + first_word),
+        to_(static_cast<float*>(op.to) + first_word),
+        summed_(op.checksums != nullptr) {}
+
+  HWY_INLINE Array old(DType type) const { return {const_cast<float*>(from_), type}; }
+
+  // `at` counts the part's 4-byte words.
+  HWY_INLINE void write(Real words, std::int64_t at) {
+    constexpr std::int64_t kAhead = 512;
+    constexpr std::int64_t kPage = 4 * kKiB / sizeof(float);
+    hwy::Prefetch(from_ + at + kAhead);
+    if (at % kPage == 0) {
+      // A virtual machine's pages may be small, so addresses are translated ahead too.
+      hwy::Prefetch(from_ + at + 2 * kPage);
+      hwy::Prefetch(to_ + at + 2 * kPage);
+    }
+    if (to_ == from_) {
+      hn::Store(words, kReals, to_ + at);
     } else {
-      store_whole(next.weight, op.weights, at);
+      // Writing past the cache saves reading the slot's old contents.
+      hn::Stream(words, kReals, to_ + at);
     }
-    const Real parts[] = {next.weight, next.first_moment, next.second_moment};
-#pragma GCC unroll 3
-    for (int part = 0; part < AdamW::kParts; ++part) {
-      hwy::Prefetch(from + part * stride + kAhead);
-      if (at % kPage == 0) {
-        // A virtual machine's pages may be small, so addresses are translated ahead too.
-        hwy::Prefetch(from + part * stride + 2 * kPage);
-        hwy::Prefetch(op.to + part * stride + at + 2 * kPage);
-      }
-      if (op.to == op.from) {
-        hn::Store(parts[part], kReals, op.to + part * stride + at);
-      } else {
-        // Writing past the cache saves reading the slot's old contents.
-        hn::Stream(parts[part], kReals, op.to + part * stride + at);
-      }
-      if (op.checksums != nullptr) {
-        sums[part].add(parts[part]);
-      }
+    if (summed_) {
+      sum_.add(words);
     }
   }
-  hwy::FlushStream();
-  if (op.not_finite != nullptr && !hn::AllTrue(kReals, hn::Eq(poison, real(0)))) {
-    __atomic_store_n(op.not_finite, 1, __ATOMIC_RELAXED);
-  }
-  if (op.checksums != nullptr) {
-#pragma GCC unroll 3
-    for (int part = 0; part < AdamW::kParts; ++part) {
-      op.checksums[part * op.chunks + chunk] = sums[part].finish();
+
+  HWY_INLINE void finish_checksum(std::uint32_t* checksums, std::int64_t index) {
+    if (summed_) {
+      checksums[index] = sum_.finish();
+      sum_ = RunningChecksum();
     }
+  }
+
+ private:
+  const float* const from_;
+  float* const to_;
+  const bool summed_;
+  RunningChecksum sum_;
+};
+
+template <DType kMoments>
+class ChunkUpdate {
+ public:
+  HWY_INLINE explicit ChunkUpdate(const AdamW& op) : op_(op) {}
+
+  HWY_INLINE void run(std::int64_t chunk) {
+    const std::int64_t length = op_.chunk_size / kPerWord;
+    for (std::int64_t piece = chunk * kPerWord; piece < (chunk + 1) * kPerWord; ++piece) {
+      for (std::int64_t at = piece * length; at < (piece + 1) * length; at += kPerWord * kLanes) {
+        update(at);
+      }
+      masters_.finish_checksum(op_.checksums, piece);
+    }
+    firsts_.finish_checksum(op_.checksums, kPerWord * op_.chunks + chunk);
+    seconds_.finish_checksum(op_.checksums, (kPerWord + 1) * op_.chunks + chunk);
+    hwy::FlushStream();
+    if (op_.not_finite != nullptr && !hn::AllTrue(kReals, hn::Eq(poison_, real(0)))) {
+      __atomic_store_n(op_.not_finite, 1, __ATOMIC_RELAXED);
+    }
+  }
+
+ private:
+  static constexpr std::int64_t kPerWord = sizeof(float) / size_of(kMoments);
+
+  // As many elements as fill a vector with their stored moments.
+  HWY_INLINE void update(std::int64_t first) {
+    AdamFactors factors = op_.factors;
+    factors.retained = first < op_.decayed ? factors.retained : 1;
+    float firsts[kLanes];
+    float seconds[kLanes];
+#pragma GCC unroll 2
+    for (std::int64_t offset = 0; offset < kPerWord * kLanes; offset += kLanes) {
+      const std::int64_t at = first + offset;
+      const AdamElement old = {load_whole(masters_.old(DType::f32), at),
+                               load_whole(firsts_.old(kMoments), at),
+                               load_whole(seconds_.old(kMoments), at)};
+      AdamElement next = adamw(old, load_whole(op_.gradient, at), factors);
+      if constexpr (kMoments == DType::bf16) {
+        next.second_moment = dithered_second_moment(next);
+      }
+      poison_ = poison_ + poison_of(next);
+      write_weights(next.weight, at);
+      masters_.write(next.weight, at);
+      store_whole(next.first_moment, {firsts, kMoments}, offset);
+      store_whole(next.second_moment, {seconds, kMoments}, offset);
+    }
+    firsts_.write(hn::LoadU(kReals, firsts), first / kPerWord);
+    seconds_.write(hn::LoadU(kReals, seconds), first / kPerWord);
+  }
+
+  HWY_INLINE void write_weights(Real weights, std::int64_t at) const {
+    if (stream_weights_) {
+      hn::Stream(to_halves(weights, op_.weights.type), kHalves,
+                 static_cast<std::uint16_t*>(op_.weights.data) + at);
+    } else {
+      store_whole(weights, op_.weights, at);
+    }
+  }
+
+  const AdamW op_;
+  const std::int64_t count_ = op_.chunks * op_.chunk_size;
+  // Weights that no cache could hold are written past it too.
+  const bool stream_weights_ = op_.weights.type != DType::f32 && count_ > std::int64_t{16 * kMiB} &&
+                               reinterpret_cast<std::uintptr_t>(op_.weights.data) % 64 == 0;
+  PartWriter masters_{op_, 0};
+  PartWriter firsts_{op_, count_};
+  PartWriter seconds_{op_, count_ + count_ / kPerWord};
+  Real poison_ = real(0);
+};
+
+HWY_FLATTEN void update_chunk(const AdamW& op, std::int64_t chunk) {
+  if (op.moments == DType::f32) {
+    ChunkUpdate<DType::f32>(op).run(chunk);
+  } else {
+    ChunkUpdate<DType::bf16>(op).run(chunk);
   }
 }
 

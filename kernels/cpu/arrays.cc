@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 #include <vector>
@@ -64,6 +65,24 @@ void add(Array addend, Array sum, std::int64_t count) {
   HWY_DYNAMIC_DISPATCH(add_range)(addend, sum, count);
 }
 
+void add_up_rows(std::int64_t rows, std::int64_t width, std::span<const Array> totals,
+                 const std::function<void(std::int64_t, float*)>& share) {
+  constexpr std::int64_t kRows = 32;
+  const std::int64_t tasks = divide_up(rows, kRows);
+  const std::int64_t part_size = std::ssize(totals) * width;
+  float* const parts = shared_scratch(tasks * part_size);
+  parallel_ranges(rows, kRows, [&](std::int64_t begin, std::int64_t end) {
+    float* const part = parts + begin / kRows * part_size;
+    std::fill_n(part, part_size, 0.0F);
+    for (std::int64_t row = begin; row < end; ++row) {
+      share(row, part);
+    }
+  });
+  for (std::int64_t index = 0; index < tasks * std::ssize(totals); ++index) {
+    add({parts + index * width}, totals[index % totals.size()], width);
+  }
+}
+
 void run(const Zero& op) {
   parallel_ranges(op.count, 16 * kGrain, [&](std::int64_t begin, std::int64_t end) {
     std::memset((op.out + begin).data, 0, (end - begin) * size_of(op.out.type));
@@ -73,6 +92,26 @@ void run(const Zero& op) {
 void run(const Convert& op) {
   parallel_ranges(op.count, kGrain, [&](std::int64_t begin, std::int64_t end) {
     copy(op.in + begin, op.out + begin, end - begin);
+  });
+}
+
+// Long runs are cut into pieces, and short ones share a task.
+void run(const Copy& op) {
+  const std::int64_t pieces = divide_up(op.width, kGrain);
+  const std::int64_t longest = std::clamp<std::int64_t>(op.width, 1, kGrain);
+  parallel_rows(op.blocks * op.rows * pieces, longest, [&](std::int64_t task) {
+    const std::int64_t line = task / pieces;
+    const std::int64_t first = task % pieces * kGrain;
+    const std::int64_t count = std::min(kGrain, op.width - first);
+    const auto piece_of = [&](const Copy::Side& side) {
+      return side.array +
+             (line / op.rows * side.block_stride + line % op.rows * side.row_stride + first);
+    };
+    if (op.accumulate) {
+      add(piece_of(op.from), piece_of(op.to), count);
+    } else {
+      std::memcpy(piece_of(op.to).data, piece_of(op.from).data, count * size_of(op.to.array.type));
+    }
   });
 }
 
@@ -89,6 +128,12 @@ void run(const Sum& op) {
         HWY_DYNAMIC_DISPATCH(sum_range)(op.values + begin, end - begin, op.squares);
   });
   *op.total = std::accumulate(parts.begin(), parts.end(), *op.total);
+}
+
+void run(const SumRows& op) {
+  add_up_rows(op.rows, op.width, {&op.totals, 1}, [&](std::int64_t row, float* part) {
+    add(op.values + row * op.width, {part}, op.width);
+  });
 }
 
 void run(const Checksum& op) {

@@ -78,6 +78,14 @@ class Group {
     Array operator[](std::int64_t row) const { return first + row * step; }
   };
 
+  // What the backward pass needs of one query.
+  struct Query {
+    std::int64_t position = 0;
+    float log_sum_exp = 0;
+    float mean_gradient = 0;
+    Mask mask;
+  };
+
   std::int64_t key_head() const { return op_.heads.queries + group_; }
   std::int64_t value_head() const { return key_head() + op_.heads.groups; }
 
@@ -92,6 +100,11 @@ class Group {
   }
   float* log_sum_exp(std::int64_t head, std::int64_t top) const {
     return op_.log_sum_exp + (sample_ * op_.heads.queries + head) * sequence_ + top;
+  }
+
+  bool drops() const { return op_.dropout.rate > 0; }
+  Mask mask(std::int64_t head, std::int64_t position) const {
+    return mask_of(op_.dropout, sample_, head, position);
   }
 
   HWY_FLATTEN void load(Rows from, float factor, Panel to, std::int64_t rows) const {
@@ -149,6 +162,9 @@ class Group {
       for (std::int64_t row = 0; row < kQueries; ++row) {
         total[row] += exponentiate({scores_.row(row)}, most[row], {scores_.row(row)}, keys);
       }
+      for (std::int64_t row = 0; drops() && row < kQueries; ++row) {
+        drop_all(mask(head, top + row), key, {scores_.row(row)}, {scores_.row(row)}, keys);
+      }
       multiply({scores_, values_.from(key), sums_, kQueries, width_, keys, key > 0});
     }
     const Rows out = in_out(op_.out, head, top);
@@ -162,23 +178,20 @@ class Group {
                                     std::int64_t top) {
     load(in_qkv(op_.qkv, head, top), scale_, queries_, kQueries);
     load(in_out(op.out_gradient, head, top), 1, out_gradient_, kQueries);
-    const Rows out = in_out(op_.out, head, top);
-    float shifts[kQueries] = {};
-    float means[kQueries] = {};
-    for (std::int64_t row = 0; row < std::min(kQueries, out.count); ++row) {
-      Real dot = real(0);
-      for_lanes(size_, [&](Lanes at) {
-        dot = fused(at.load(out[row]), at.load({out_gradient_.row(row)}), dot);
-      });
-      means[row] = sum_of(dot);
-      shifts[row] = log_sum_exp(head, top)[row];
+    Query queries[kQueries];
+    for (std::int64_t row = 0; row < kQueries; ++row) {
+      queries[row] = recall(head, top, row);
     }
     for (std::int64_t key = 0; key <= top; key += kKeys) {
       const std::int64_t keys = std::min(kKeys, top + kQueries - key);
       multiply({queries_, tile(key_tiles_, key), scores_, kQueries, keys, size_});
       multiply({out_gradient_, tile(value_tiles_, key), score_gradients_, kQueries, keys, size_});
       for (std::int64_t row = 0; row < kQueries; ++row) {
-        softmax_backward(row, keys, top + row + 1 - key, shifts[row], means[row]);
+        if (drops()) {
+          softmax_backward<true>(row, key, keys, queries[row]);
+        } else {
+          softmax_backward<false>(row, key, keys, queries[row]);
+        }
       }
       multiply({score_gradients_, keys_.from(key), sums_, kQueries, width_, keys, key > 0});
       multiply({score_gradients_.transposed(), queries_, key_sums_.from(key), keys, width_,
@@ -189,16 +202,35 @@ class Group {
     store(sums_, kQueries, scale_, in_qkv(op.qkv_gradient, head, top));
   }
 
+  Query recall(std::int64_t head, std::int64_t top, std::int64_t row) const {
+    Query query = {top + row};
+    if (query.position < sequence_) {
+      const Array out = in_out(op_.out, head, top)[row];
+      Real dot = real(0);
+      for_lanes(size_, [&](Lanes at) {
+        dot = fused(at.load(out), at.load({out_gradient_.row(row)}), dot);
+      });
+      query.log_sum_exp = log_sum_exp(head, top)[row];
+      query.mean_gradient = sum_of(dot);
+      query.mask = drops() ? mask(head, query.position) : Mask();
+    }
+    return query;
+  }
+
   // Turns a row's scores into probabilities, and the gradients likewise the other way.
-  void softmax_backward(std::int64_t row, std::int64_t keys, std::int64_t visible, float shift,
-                        float mean) const {
+  template <bool kDrops>
+  void softmax_backward(std::int64_t row, std::int64_t first_key, std::int64_t keys,
+                        Query query) const {
     const Array scores = {scores_.row(row)};
     const Array gradients = {score_gradients_.row(row)};
     for (std::int64_t key = 0; key < keys; key += kLanes) {
-      const auto seen = hn::Iota(kReals, 0) < real(visible - key);
-      const Real share = hn::IfThenElseZero(seen, exp(load_whole(scores, key) - real(shift)));
-      store_whole(share, scores, key);
-      store_whole(share * (load_whole(gradients, key) - real(mean)), gradients, key);
+      const Word positions = Lanes{first_key + key, kLanes}.indices();
+      const Real share = if_less(word(query.position), positions, real(0),
+                                 exp(load_whole(scores, key) - real(query.log_sum_exp)));
+      const Real kept = kDrops ? drop(query.mask, positions, real(1)) : real(1);
+      store_whole(share * kept, scores, key);
+      store_whole(share * (load_whole(gradients, key) * kept - real(query.mean_gradient)),
+                  gradients, key);
     }
   }
 

@@ -13,7 +13,7 @@
 
 #include <cstring>
 
-#include "kernels/operators.h"
+#include "kernels/mask.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace backstay::kernels::cpu::HWY_NAMESPACE {
@@ -28,6 +28,7 @@ constexpr std::int64_t kLanes = hn::MaxLanes(kReals);
 
 using Real = hn::Vec<decltype(kReals)>;
 using Word = hn::Vec<decltype(kWords)>;
+using Halves = hn::Vec<decltype(kHalves)>;
 
 HWY_INLINE Real real(float value) {
   return hn::Set(kReals, value);
@@ -82,6 +83,22 @@ HWY_INLINE Word rotate_left(Word value, int bits) {
   return hn::ShiftLeftSame(value, bits) | hn::ShiftRightSame(value, 32 - bits);
 }
 
+HWY_INLINE Word bits_of(Real value) {
+  return hn::BitCast(kWords, value);
+}
+
+HWY_INLINE Real from_bits(Word bits) {
+  return hn::BitCast(kReals, bits);
+}
+
+HWY_INLINE Word larger(Word left, Word right) {
+  return hn::Max(left, right);
+}
+
+HWY_INLINE Real if_less(Word left, Word right, Real then, Real otherwise) {
+  return hn::IfThenElse(hn::RebindMask(kReals, left < right), then, otherwise);
+}
+
 #define BACKSTAY_ELEMENT HWY_INLINE
 #define BACKSTAY_UNROLL _Pragma("GCC unroll 8")
 #include "kernels/element_math-inl.h"
@@ -96,16 +113,42 @@ HWY_INLINE float max_of(Real lanes) {
   return hn::GetLane(hn::MaxOfLanes(kReals, lanes));
 }
 
-HWY_INLINE Real load_whole(Array array, std::int64_t index) {
-  if (array.type == DType::f32) {
-    return hn::LoadU(kReals, static_cast<const float*>(array.data) + index);
-  }
-  const auto halves = hn::LoadU(kHalves, static_cast<const std::uint16_t*>(array.data) + index);
-  return hn::BitCast(kReals, hn::ShiftLeft<16>(hn::PromoteTo(kWords, halves)));
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+
+// Highway's portable conversions truncate, and know no infinity.
+HWY_INLINE Real from_f16(Halves halves) {
+  const Word bits = hn::PromoteTo(kWords, halves);
+  const Word magnitude = hn::ShiftLeft<13>(bits & word(0x7fff));
+  const Real value = if_less(magnitude, word(0x7c00 << 13), from_bits(magnitude) * real(0x1p112F),
+                             from_bits(magnitude | word(0x7f800000)));
+  return from_bits(bits_of(value) | hn::ShiftLeft<16>(bits & word(0x8000)));
 }
 
+HWY_INLINE Halves to_f16(Real value) {
+  // Infinity's code follows the largest number's, as that of 65536 would.
+  const Real bounded = from_bits(hn::Min(magnitude_of(value), bits_of(real(65536))));
+  const Word code = hn::IfThenElse(hn::RebindMask(kWords, hn::IsNaN(value)), word(0x7e00),
+                                   narrow(bounded, {10, 127 - 14}).code);
+  const Word sign = hn::ShiftRight<16>(bits_of(value)) & word(0x8000);
+  return hn::DemoteTo(kHalves, hn::BitCast(kIntegers, code | sign));
+}
+
+#else
+
+constexpr hn::Rebind<hwy::float16_t, decltype(kReals)> kF16s;
+
+HWY_INLINE Real from_f16(Halves halves) {
+  return hn::PromoteTo(kReals, hn::BitCast(kF16s, halves));
+}
+
+HWY_INLINE Halves to_f16(Real value) {
+  return hn::BitCast(kHalves, hn::DemoteTo(kF16s, value));
+}
+
+#endif
+
 // Rounds to nearest even, where Highway's own conversion to bf16 truncates.
-HWY_INLINE auto to_bf16(Real value) {
+HWY_INLINE Halves to_bf16(Real value) {
   const Word bits = hn::BitCast(kWords, value);
   const Word rounded = bits + word(0x7fff) + (hn::ShiftRight<16>(bits) & word(1));
   const auto is_nan = hn::RebindMask(kWords, hn::IsNaN(value));
@@ -113,12 +156,54 @@ HWY_INLINE auto to_bf16(Real value) {
   return hn::DemoteTo(kHalves, hn::BitCast(kIntegers, top));
 }
 
+HWY_INLINE Real from_halves(Halves halves, DType type) {
+  return HWY_LIKELY(type == DType::bf16)
+             ? from_bits(hn::ShiftLeft<16>(hn::PromoteTo(kWords, halves)))
+             : from_f16(halves);
+}
+
+HWY_INLINE Halves to_halves(Real value, DType type) {
+  return HWY_LIKELY(type == DType::bf16) ? to_bf16(value) : to_f16(value);
+}
+
+HWY_INLINE Real load_whole(Array array, std::int64_t index) {
+  if (array.type == DType::f32) {
+    return hn::LoadU(kReals, static_cast<const float*>(array.data) + index);
+  }
+  return from_halves(hn::LoadU(kHalves, static_cast<const std::uint16_t*>(array.data) + index),
+                     array.type);
+}
+
 HWY_INLINE void store_whole(Real value, Array array, std::int64_t index) {
   if (array.type == DType::f32) {
     hn::StoreU(value, kReals, static_cast<float*>(array.data) + index);
   } else {
-    hn::StoreU(to_bf16(value), kHalves, static_cast<std::uint16_t*>(array.data) + index);
+    hn::StoreU(to_halves(value, array.type), kHalves,
+               static_cast<std::uint16_t*>(array.data) + index);
   }
+}
+
+// The first `count` lanes, with zeros after them.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_first(Tag tag, const void* data, std::int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  hn::TFromD<Tag> padded[kLanes] = {};
+  std::memcpy(padded, data, count * sizeof padded[0]);
+  return hn::LoadU(tag, padded);
+#else
+  return hn::MaskedLoad(hn::FirstN(tag, count), tag, static_cast<const hn::TFromD<Tag>*>(data));
+#endif
+}
+
+template <class Tag>
+HWY_INLINE void store_first(hn::Vec<Tag> lanes, Tag tag, void* data, std::int64_t count) {
+#if HWY_MEM_OPS_MIGHT_FAULT
+  hn::TFromD<Tag> padded[kLanes];
+  hn::StoreU(lanes, tag, padded);
+  std::memcpy(data, padded, count * sizeof padded[0]);
+#else
+  hn::BlendedStore(lanes, hn::FirstN(tag, count), tag, static_cast<hn::TFromD<Tag>*>(data));
+#endif
 }
 
 // Up to a vector's worth of consecutive indices.
@@ -131,19 +216,22 @@ struct Lanes {
     if (count == kLanes) {
       return load_whole(array, first);
     }
-    float padded[kLanes] = {};
-    std::memcpy(padded, (array + first).data, count * size_of(array.type));
-    return load_whole({padded, array.type}, 0);
+    const void* const data = (array + first).data;
+    return array.type == DType::f32 ? load_first(kReals, data, count)
+                                    : from_halves(load_first(kHalves, data, count), array.type);
   }
 
   HWY_INLINE void store(Real value, Array array) const {
     if (count == kLanes) {
-      return store_whole(value, array, first);
+      store_whole(value, array, first);
+    } else if (array.type == DType::f32) {
+      store_first(value, kReals, (array + first).data, count);
+    } else {
+      store_first(to_halves(value, array.type), kHalves, (array + first).data, count);
     }
-    float padded[kLanes];
-    store_whole(value, {padded, array.type}, 0);
-    std::memcpy((array + first).data, padded, count * size_of(array.type));
   }
+
+  HWY_INLINE Word indices() const { return word(first) + hn::Iota(kWords, 0); }
 
   // `value`, with `filler` in the lanes past the end.
   HWY_INLINE Real fill(Real value, float filler) const {
@@ -187,6 +275,14 @@ HWY_INLINE HWY_FLATTEN float exponentiate(Array values, float shift, Array out,
 // out[i] = factor * in[i].
 HWY_INLINE HWY_FLATTEN void scale(Array in, float factor, Array out, std::int64_t count) {
   for_lanes(count, [&](Lanes at) { at.store(at.load(in) * real(factor), out); });
+}
+
+// Applies a row's mask to `count` of its values, from `first_column` on.
+HWY_INLINE HWY_FLATTEN void drop_all(Mask mask, std::int64_t first_column, Array in, Array out,
+                                     std::int64_t count) {
+  for_lanes(count, [&](Lanes at) {
+    at.store(drop(mask, at.indices() + word(first_column), at.load(in)), out);
+  });
 }
 
 }  // namespace backstay::kernels::cpu::HWY_NAMESPACE

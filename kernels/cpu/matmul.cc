@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/bytes.h"
+#include "kernels/cpu/fp8.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/run.h"
 
@@ -65,13 +66,26 @@ dnnl::memory::desc describe(const Form& form) {
           form.transposed ? Dims{1, form.step} : Dims{form.step, 1}};
 }
 
+struct Product {
+  Matrix left;
+  Matrix right;
+  Matrix out;
+  bool accumulate;
+  float* bias;  // optional
+};
+
+// All that a primitive depends on.
 struct Problem {
   Form left;
   Form right;
   Form out;
   bool accumulate = false;
+  bool biased = false;
 
   auto operator<=>(const Problem&) const = default;
+  dnnl::memory::desc bias() const {
+    return biased ? describe({DType::f32, 1, out.columns, out.columns}) : dnnl::memory::desc();
+  }
 };
 
 // Empty if oneDNN has no such product.
@@ -82,7 +96,7 @@ dnnl::matmul::primitive_desc plan(const Problem& problem, bool allow_empty) {
     after.append_sum();
     attributes.set_post_ops(after);
   }
-  return {{describe(problem.left), describe(problem.right), describe(problem.out)},
+  return {{describe(problem.left), describe(problem.right), problem.bias(), describe(problem.out)},
           attributes,
           engine(),
           allow_empty};
@@ -103,12 +117,18 @@ class Primitive {
     arguments_[DNNL_ARG_SRC] = {describe(problem.left), engine(), nullptr};
     arguments_[DNNL_ARG_WEIGHTS] = {describe(problem.right), engine(), nullptr};
     arguments_[DNNL_ARG_DST] = {describe(problem.out), engine(), nullptr};
+    if (problem.biased) {
+      arguments_[DNNL_ARG_BIAS] = {problem.bias(), engine(), nullptr};
+    }
   }
 
-  void run(void* left, void* right, void* out) {
-    arguments_[DNNL_ARG_SRC].set_data_handle(left);
-    arguments_[DNNL_ARG_WEIGHTS].set_data_handle(right);
-    arguments_[DNNL_ARG_DST].set_data_handle(out);
+  void run(const Product& product) {
+    arguments_[DNNL_ARG_SRC].set_data_handle(product.left.data);
+    arguments_[DNNL_ARG_WEIGHTS].set_data_handle(product.right.data);
+    arguments_[DNNL_ARG_DST].set_data_handle(product.out.data);
+    if (product.bias != nullptr) {
+      arguments_[DNNL_ARG_BIAS].set_data_handle(product.bias);
+    }
     matmul_.execute(stream_, arguments_);
     stream_.wait();
   }
@@ -119,31 +139,47 @@ class Primitive {
   std::unordered_map<int, dnnl::memory> arguments_;
 };
 
-void multiply(const Matrix& left, const Matrix& right, const Matrix& out, bool accumulate) {
+void multiply_directly(const Product& product) {
+  // Tiles have few shapes, except that an expert's weight gradient has any depth.
+  constexpr std::size_t kMostPrimitives = 1024;
   // A primitive's working memory belongs to the thread that made it.
   thread_local std::map<Problem, Primitive> primitives;
-  const Problem problem = {left.form, right.form, out.form, accumulate};
-  primitives.try_emplace(problem, problem).first->second.run(left.data, right.data, out.data);
+  if (primitives.size() > kMostPrimitives) {
+    primitives.clear();
+  }
+  const Problem problem = {product.left.form, product.right.form, product.out.form,
+                           product.accumulate, product.bias != nullptr};
+  primitives.try_emplace(problem, problem).first->second.run(product);
 }
 
-// For processors with no bf16 product. Products of bf16 numbers are exact in fp32.
-void multiply_widened(const Matrix& left, const Matrix& right, const Matrix& out, bool accumulate) {
-  const auto size = [](const Matrix& matrix) { return matrix.form.rows * matrix.form.columns; };
-  float* next = scratch(size(left) + size(right) + size(out));
+// Takes through fp32 what oneDNN can't take as it is: f16, and on some processors bf16. Products of
+// either are exact in fp32.
+void multiply(const Product& product, bool fast_bf16) {
+  const auto wide_size = [&](const Matrix& matrix) {
+    const DType type = matrix.form.type;
+    const bool native = type == DType::f32 || (type == DType::bf16 && fast_bf16);
+    return native ? 0 : matrix.form.rows * matrix.form.columns;
+  };
+  float* next =
+      scratch(wide_size(product.left) + wide_size(product.right) + wide_size(product.out));
   const auto widen = [&](const Matrix& narrow, bool filled) {
+    if (wide_size(narrow) == 0) {
+      return narrow;
+    }
     const Matrix wide =
         dense({next}, narrow.form.rows, narrow.form.columns, narrow.form.transposed);
-    next += size(narrow);
+    next += wide_size(narrow);
     if (filled) {
       copy_matrix(narrow, wide);
     }
     return wide;
   };
-  const Matrix wide_left = widen(left, true);
-  const Matrix wide_right = widen(right, true);
-  const Matrix wide_out = widen(out, accumulate);
-  multiply(wide_left, wide_right, wide_out, accumulate);
-  copy_matrix(wide_out, out);
+  const Product wide = {widen(product.left, true), widen(product.right, true),
+                        widen(product.out, product.accumulate), product.accumulate, product.bias};
+  multiply_directly(wide);
+  if (wide.out.data != product.out.data) {
+    copy_matrix(wide.out, product.out);
+  }
 }
 
 // Divides `length` into an even number of nearly equal tiles of at most `most`, or leaves it whole.
@@ -168,23 +204,44 @@ Tile tile_of(const Matmul& op) {
   return {tile_length(op.rows, kSide), tile_length(op.columns, kSide)};
 }
 
-}  // namespace
-
-void run(const Matmul& op) {
+void multiply_tiles(const Matmul& op, float* bias) {
   const Matrix left = dense(op.left, op.rows, op.depth, op.left_transposed);
   const Matrix right = dense(op.right, op.depth, op.columns, op.right_transposed);
   const Matrix out = dense(op.out, op.rows, op.columns, false);
-  const auto product =
-      op.left.type == DType::bf16 && !has_fast_bf16() ? multiply_widened : multiply;
+  const bool fast_bf16 = op.left.type == DType::bf16 && has_fast_bf16();
 
   const Tile size = tile_of(op);
   const std::int64_t across = divide_up(op.columns, size.columns);
   parallel_for(divide_up(op.rows, size.rows) * across, [&](std::int64_t tile) {
     const std::int64_t top = tile / across * size.rows;
     const std::int64_t first = tile % across * size.columns;
-    product(part(left, top, size.rows, 0, op.depth), part(right, 0, op.depth, first, size.columns),
-            part(out, top, size.rows, first, size.columns), op.accumulate);
+    multiply(
+        {part(left, top, size.rows, 0, op.depth), part(right, 0, op.depth, first, size.columns),
+         part(out, top, size.rows, first, size.columns), op.accumulate,
+         bias == nullptr ? nullptr : bias + first},
+        fast_bf16);
   });
+}
+
+}  // namespace
+
+void run(const Matmul& op) {
+  constexpr std::int64_t kCacheLine = 64;
+  const bool fp8 = op.fp8 != Fp8::off;
+  const std::int64_t bias_size = op.bias ? round_up(op.columns, kCacheLine) : 0;
+  const std::int64_t left_size = fp8 ? round_up(op.rows * op.depth, kCacheLine) : 0;
+  const std::int64_t right_size = fp8 ? op.depth * op.columns : 0;
+  float* const room = shared_scratch(bias_size + divide_up(left_size + right_size, 2));
+  if (op.bias) {
+    copy(op.bias, {room}, op.columns);
+  }
+  Matmul plain = op;
+  if (fp8) {
+    plain.left = {room + bias_size, DType::bf16};
+    plain.right = plain.left + left_size;
+    round_to_fp8(op, plain.left, plain.right);
+  }
+  multiply_tiles(plain, op.bias ? room : nullptr);
 }
 
 }  // namespace backstay::kernels::cpu

@@ -45,7 +45,7 @@ std::int64_t multiply_strips(const Product product, std::int64_t first) {
     for (std::int64_t top = 0; top < product.rows; top += kRows) {
       const Panel out = product.out.from(top, first);
       Real sums[kRows * kVectors];
-#pragma GCC unroll 16
+#pragma GCC unroll 20
       for (int i = 0; i < kRows * kVectors; ++i) {
         const float* old = out.row(i / kVectors) + i % kVectors * kLanes;
         sums[i] = product.accumulate ? hn::LoadU(kReals, old) : real(0);
@@ -53,7 +53,7 @@ std::int64_t multiply_strips(const Product product, std::int64_t first) {
       const float* left = product.left.row(top);
       const float* right = product.right.data + first;
       for (std::int64_t step = 0; step < product.depth; ++step) {
-#pragma GCC unroll 16
+#pragma GCC unroll 20
         for (int i = 0; i < kRows * kVectors; ++i) {
           sums[i] = fused(real(left[i / kVectors * product.left.row_step]),
                           hn::LoadU(kReals, right + i % kVectors * kLanes), sums[i]);
@@ -61,7 +61,7 @@ std::int64_t multiply_strips(const Product product, std::int64_t first) {
         left += product.left.column_step;
         right += product.right.row_step;
       }
-#pragma GCC unroll 16
+#pragma GCC unroll 20
       for (int i = 0; i < kRows * kVectors; ++i) {
         hn::StoreU(sums[i], kReals, out.row(i / kVectors) + i % kVectors * kLanes);
       }
@@ -70,9 +70,15 @@ std::int64_t multiply_strips(const Product product, std::int64_t first) {
   return first;
 }
 
-inline void multiply(const Product& product) {
-  // Sixteen sums need the 32 registers that come with AVX-512.
-  const std::int64_t first = kLanes == 16 ? multiply_strips<4>(product, 0) : 0;
+HWY_NOINLINE inline void multiply(const Product& product) {
+  std::int64_t first = 0;
+  // More than eight sums need the 32 registers that come with AVX-512. A strip of one vector has
+  // too few to keep the multipliers busy, so heads of 48 and 80 go whole.
+  if constexpr (kLanes == 16) {
+    first = product.columns % (4 * kLanes) == kLanes
+                ? multiply_strips<5>(product, 0)
+                : multiply_strips<3>(product, multiply_strips<4>(product, 0));
+  }
   multiply_strips<1>(product, multiply_strips<2>(product, first));
 }
 

@@ -27,6 +27,13 @@ class FlushToZero {
 #endif
 };
 
+float* at_least(Mapping& memory, std::int64_t count) {
+  if (memory.bytes().size() < count * sizeof(float)) {
+    memory = Mapping::anonymous(round_up(count * sizeof(float), 2 * kMiB));
+  }
+  return reinterpret_cast<float*>(memory.bytes().data());
+}
+
 }  // namespace
 
 void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& task) {
@@ -69,10 +76,12 @@ void parallel_rows(std::int64_t rows, std::int64_t width,
 
 float* scratch(std::int64_t count) {
   thread_local Mapping memory;
-  if (memory.bytes().size() < count * sizeof(float)) {
-    memory = Mapping::anonymous(round_up(count * sizeof(float), 2 * kMiB));
-  }
-  return reinterpret_cast<float*>(memory.bytes().data());
+  return at_least(memory, count);
+}
+
+float* shared_scratch(std::int64_t count) {
+  thread_local Mapping memory;
+  return at_least(memory, count);
 }
 
 }  // namespace backstay::kernels::cpu

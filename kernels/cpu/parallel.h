@@ -21,5 +21,7 @@ void parallel_rows(std::int64_t rows, std::int64_t width,
 // The calling thread's working memory: aligned for vectors, with any contents, and valid until
 // the thread asks again.
 float* scratch(std::int64_t count);
+// More of the same, for what the calling thread shares with its tasks, which may use scratch().
+float* shared_scratch(std::int64_t count);
 
 }  // namespace backstay::kernels::cpu

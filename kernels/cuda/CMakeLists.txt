@@ -1,5 +1,6 @@
 add_library(backstay-cuda MODULE
-  activations.cu adamw.cu arrays.cu checksum.cu embedding.cu plain_attention.cu rms_norm.cu
+  activations.cu adamw.cu arrays.cu checksum.cu gather.cu norm.cu operands.cu
+  plain_attention.cu softmax.cu
   device.cc fused_attention.cc matmul.cc nccl_communicator.cc queue.cc)
 target_link_libraries(backstay-cuda PRIVATE
   backstay_base nvidia_headers CUDA::cudart CUDA::cublasLt ${CUDNN_LIBRARY} ${NCCL_LIBRARY}

@@ -31,58 +31,42 @@ __global__ void rope(Rope op) {
   });
 }
 
-__global__ void swiglu_forward(SwiGlu op) {
+__global__ void activate_forward(Activate op) {
   with_own_pack(op.rows, op.width, [&](std::int64_t row, Columns at) {
-    const Pack gate = at.load(op.gate_up, 2 * row * op.width);
-    const Pack up = at.load(op.gate_up, (2 * row + 1) * op.width);
+    const std::int64_t start = row * op.in_width();
+    const Pack gate = at.load(op.in, start);
+    const Pack up = op.gated ? at.load(op.in, start + op.width) : Pack();
     Pack out;
-    for_lanes([&](int i) { out[i] = swiglu(gate[i], up[i]); });
+    for_lanes([&](int i) { out[i] = activate(op.curve, gate[i], op.gated ? up[i] : 1); });
     at.store(out, op.out, row * op.width);
   });
 }
 
-__global__ void swiglu_backward(SwiGlu op, Array out_gradient) {
+__global__ void activate_backward(Activate op, Array out_gradient) {
   with_own_pack(op.rows, op.width, [&](std::int64_t row, Columns at) {
-    Pack gate = at.load(op.gate_up, 2 * row * op.width);
-    Pack up = at.load(op.gate_up, (2 * row + 1) * op.width);
+    const std::int64_t start = row * op.in_width();
+    Pack gate = at.load(op.in, start);
+    Pack up = op.gated ? at.load(op.in, start + op.width) : Pack();
     const Pack from = at.load(out_gradient, row * op.width);
     for_lanes([&](int i) {
-      const RealPair gradients = swiglu_gradients(gate[i], up[i], from[i]);
+      const RealPair gradients =
+          activation_gradients(op.curve, gate[i], op.gated ? up[i] : 1, from[i]);
       gate[i] = gradients.first;
       up[i] = gradients.second;
     });
-    at.store(gate, op.gate_up, 2 * row * op.width);
-    at.store(up, op.gate_up, (2 * row + 1) * op.width);
+    at.store(gate, op.in, start);
+    if (op.gated) {
+      at.store(up, op.in, start + op.width);
+    }
   });
 }
 
-// A block reads its row once for the softmax's total, and once more to replace it.
-__global__ void cross_entropy(CrossEntropy op) {
-  const std::int64_t row = block_index() * op.width;
-  const std::int64_t target = op.targets[block_index()];
-  const float wanted = load_one(op.logits, row + target);
-  Powers own;
-  for_columns(op.width, [&](Columns at) {
-    Pack logits = at.load(op.logits, row);
-    float most = -INFINITY;
-    for_lanes([&](int i) {
-      logits[i] = i < at.count ? logits[i] : -INFINITY;
-      most = fmaxf(most, logits[i]);
-    });
-    own.raise_to(most);
-    for_lanes([&](int i) { own.add(logits[i]); });
-  });
-  const Powers all = own.in_block();
-  if (thread_in_block() == 0) {
-    op.losses[block_index()] = log(all.total) + (all.most - wanted);
-  }
-  const float factor = op.scale / all.total;
-  for_columns(op.width, [&](Columns at) {
-    Pack pack = at.load(op.logits, row);
-    for_lanes([&](int i) {
-      pack[i] = (exp(pack[i] - all.most) - (at.first + i == target ? all.total : 0)) * factor;
-    });
-    at.store(pack, op.logits, row);
+__global__ void dropout(Dropout op) {
+  with_own_pack(op.rows, op.width, [&](std::int64_t row, Columns at) {
+    const Mask mask = mask_of(op.rate, op.key, op.row_ids[row]);
+    Pack pack = at.load(op.in, row * op.width);
+    for_lanes([&](int i) { pack[i] = drop(mask, at.first + i, pack[i]); });
+    at.store(pack, op.out, row * op.width);
   });
 }
 
@@ -92,17 +76,17 @@ void run(const Rope& op, Queue& queue) {
   launch(rope, blocks_for(turned_heads(op.heads), op.heads.size / 2), queue, op);
 }
 
-void run(const SwiGlu& op, Queue& queue) {
-  launch(swiglu_forward, blocks_for(op.rows, op.width), queue, op);
+void run(const Activate& op, Queue& queue) {
+  launch(activate_forward, blocks_for(op.rows, op.width), queue, op);
 }
 
-void run(const SwiGluBackward& op, Queue& queue) {
-  launch(swiglu_backward, blocks_for(op.forward.rows, op.forward.width), queue, op.forward,
+void run(const ActivateBackward& op, Queue& queue) {
+  launch(activate_backward, blocks_for(op.forward.rows, op.forward.width), queue, op.forward,
          op.out_gradient);
 }
 
-void run(const CrossEntropy& op, Queue& queue) {
-  launch(cross_entropy, op.rows, queue, op);
+void run(const Dropout& op, Queue& queue) {
+  launch(dropout, blocks_for(op.rows, op.width), queue, op);
 }
 
 }  // namespace backstay::kernels::cuda

@@ -6,8 +6,22 @@
 namespace backstay::kernels::cuda {
 namespace {
 
+// The rows that one thread adds up.
+constexpr std::int64_t kRowsInPart = 32;
+
 __global__ void convert(Convert op) {
   with_own_pack(1, op.count, [&](std::int64_t, Columns at) { at.store(at.load(op.in), op.out); });
+}
+
+__global__ void copy(Copy op) {
+  with_own_pack(op.blocks * op.rows, op.width, [&](std::int64_t line, Columns at) {
+    const auto start_in = [&](const Copy::Side& side) {
+      return line / op.rows * side.block_stride + line % op.rows * side.row_stride;
+    };
+    const Pack pack = at.load(op.from.array, start_in(op.from));
+    const std::int64_t to = start_in(op.to);
+    at.store(op.accumulate ? at.load(op.to.array, to) + pack : pack, op.to.array, to);
+  });
 }
 
 __global__ void fill_normal(FillNormal op) {
@@ -48,6 +62,36 @@ __global__ void add_parts(const double* parts, std::int64_t count, double* total
   }
 }
 
+__global__ void sum_rows_in_parts(SumRows op, std::int64_t count, Array parts) {
+  with_own_pack(count, op.width, [&](std::int64_t part, Columns at) {
+    const std::int64_t top = part * kRowsInPart;
+    Pack sum;
+    for (std::int64_t row = top; row < top + kRowsInPart && row < op.rows; ++row) {
+      sum = sum + at.load(op.values, row * op.width);
+    }
+    at.store(sum, parts, part * op.width);
+  });
+}
+
+// A block adds up one pack's columns of all the rows.
+__global__ void sum_columns(SumRows op) {
+  const Columns at(block_index() * kPack, op.width);
+  Pack sum;
+  for (std::int64_t row = thread_in_block(); row < op.rows; row += kThreads) {
+    sum = sum + at.load(op.values, row * op.width);
+  }
+  for_lanes([&](int i) { sum[i] = block_sum(sum[i]); });
+  if (thread_in_block() == 0) {
+    at.store(at.load(op.totals) + sum, op.totals);
+  }
+}
+
+__global__ void set_number(std::uint64_t value, std::uint64_t* to) {
+  if (thread_in_block() == 0) {
+    *to = value;
+  }
+}
+
 }  // namespace
 
 void run(const Zero& op, Queue& queue) {
@@ -57,6 +101,10 @@ void run(const Zero& op, Queue& queue) {
 
 void run(const Convert& op, Queue& queue) {
   launch(convert, blocks_for(1, op.count), queue, op);
+}
+
+void run(const Copy& op, Queue& queue) {
+  launch(copy, blocks_for(op.blocks * op.rows, op.width), queue, op);
 }
 
 void run(const FillNormal& op, Queue& queue) {
@@ -70,6 +118,21 @@ void run(const Sum& op, Queue& queue) {
   auto* const parts = static_cast<double*>(queue.scratch(kMostParts * sizeof(double)));
   launch(sum_parts, count, queue, op, parts);
   launch(add_parts, 1, queue, parts, count, op.total);
+}
+
+void run(const SumRows& op, Queue& queue) {
+  const std::int64_t count = divide_up(op.rows, kRowsInPart);
+  const Array parts = {queue.scratch(count * op.width * sizeof(float))};
+  launch(sum_rows_in_parts, blocks_for(count, op.width), queue, op, count, parts);
+  sum_few_rows({parts, op.totals, count, op.width}, queue);
+}
+
+void sum_few_rows(const SumRows& op, Queue& queue) {
+  launch(sum_columns, divide_up(op.width, kPack), queue, op);
+}
+
+void store_number(std::uint64_t value, std::uint64_t* to, Queue& queue) {
+  launch(set_number, 1, queue, value, to);
 }
 
 }  // namespace backstay::kernels::cuda

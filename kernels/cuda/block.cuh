@@ -4,9 +4,12 @@
 
 #include "base/bytes.h"
 #include "kernels/cuda/queue.h"
+#include "kernels/scalar_math.h"
 
 // How kernels are launched, and what the threads of a block do together.
 namespace backstay::kernels::cuda {
+
+using namespace scalar;
 
 constexpr int kWarp = 32;
 constexpr unsigned kWholeWarp = 0xffffffff;
@@ -57,6 +60,12 @@ __device__ Value reduce_block(Value value, Combine combine) {
 template <class Value>
 __device__ Value block_sum(Value value) {
   return reduce_block(value, [](Value left, Value right) { return left + right; });
+}
+
+// Over all the block's threads, which must all call it.
+__device__ inline Powers block_powers(Powers own) {
+  const float most = reduce_block(own.most, [](float x, float y) { return fmaxf(x, y); });
+  return {most, block_sum(own.total * exp(own.most - most))};
 }
 
 }  // namespace backstay::kernels::cuda

@@ -1,4 +1,4 @@
-#include "kernels/cuda/element_math.cuh"
+#include "kernels/cuda/block.cuh"
 #include "kernels/cuda/run.h"
 
 // CRC-32C is linear: but for its inversions, it is the sum of each word times x to the number of

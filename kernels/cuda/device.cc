@@ -102,6 +102,13 @@ cudaStream_t create_native_stream(Urgency urgency) {
   return made;
 }
 
+int major_version_of(int ordinal) {
+  int major = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal),
+        "create a stream");
+  return major;
+}
+
 class CudaStream final : public Stream {
  public:
   CudaStream(int ordinal, Urgency urgency)
@@ -140,13 +147,13 @@ class CudaStream final : public Stream {
 
   void dispatch(const auto& op) { cuda::run(op, queue_); }
   void dispatch(const Matmul& op) {
-    (products_ ? *products_ : products_.emplace()).run(op, queue_);
+    (products_ ? *products_ : products_.emplace()).run(prepare(op, major_, queue_), queue_);
   }
   void dispatch(const Attention& op) { attend(op, op); }
   void dispatch(const AttentionBackward& op) { attend(op, op.forward); }
 
   void attend(const auto& op, const Attention& forward) {
-    if (FusedAttention::covers(forward)) {
+    if (FusedAttention::covers(forward, major_)) {
       (attention_ ? *attention_ : attention_.emplace(queue_)).run(op);
     } else {
       cuda::run(op, queue_);
@@ -154,6 +161,7 @@ class CudaStream final : public Stream {
   }
 
   const int ordinal_;
+  const int major_ = major_version_of(ordinal_);
   const Owned<cudaStream_t, cudaStreamDestroy> stream_;
   Queue queue_;
   // Made on first use, since most streams only copy or communicate.

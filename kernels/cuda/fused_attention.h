@@ -13,8 +13,8 @@ class FusedAttention {
  public:
   // Throws InputError if cuDNN is too old for a GPU of this compute capability.
   static void check_version(int major);
-  // Whether cuDNN has kernels for this type and shape on every GPU that we run on.
-  static bool covers(const Attention& op);
+  // Whether cuDNN has kernels for this type and shape on such a GPU.
+  static bool covers(const Attention& op, int major);
 
   // `queue` must outlive it.
   explicit FusedAttention(Queue& queue);

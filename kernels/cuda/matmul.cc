@@ -12,6 +12,8 @@ namespace {
 
 // NVIDIA's advice for Hopper.
 constexpr std::uint64_t kWorkspaceBytes = 32 * kMiB;
+// An expert has a new number of rows on each step.
+constexpr std::size_t kMostPlans = 4096;
 
 void check(cublasStatus_t status, const char* action) {
   if (status != CUBLAS_STATUS_SUCCESS) {
@@ -19,10 +21,10 @@ void check(cublasStatus_t status, const char* action) {
   }
 }
 
-// The largest power of two, up to 256, that divides all three addresses.
+// The largest power of two, up to 256, that divides all the addresses.
 std::uint32_t alignment_of(const Matmul& op) {
   std::uintptr_t bits = 256;
-  for (const Array& array : {op.left, op.right, op.out}) {
+  for (const Array& array : {op.left, op.right, op.out, op.bias}) {
     bits |= reinterpret_cast<std::uintptr_t>(array.data);
   }
   return bits & -bits;
@@ -48,34 +50,86 @@ auto preferences_for(const Matmul& op) {
   return preferences;
 }
 
+cudaDataType native(DType type) {
+  switch (type) {
+    case DType::bf16:
+      return CUDA_R_16BF;
+    case DType::f16:
+      return CUDA_R_16F;
+    case DType::f8_e4m3:
+      return CUDA_R_8F_E4M3;
+    default:
+      return CUDA_R_32F;
+  }
+}
+
+template <class Value>
+void set(cublasLtMatmulDesc_t product, cublasLtMatmulDescAttributes_t name,
+         std::type_identity_t<Value> value) {
+  check(cublasLtMatmulDescSetAttribute(product, name, &value, sizeof value), "describe a product");
+}
+
+void set_addresses(cublasLtMatmulDesc_t product, const Operands& operands) {
+  if (operands.op.bias) {
+    set<const void*>(product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.op.bias.data);
+  }
+  if (operands.op.fp8 != Fp8::off) {
+    set<const void*>(product, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, operands.right_scales);
+    set<const void*>(product, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, operands.left_scales);
+  }
+}
+
+void set_modes(cublasLtMatmulDesc_t product, const Matmul& op) {
+  const auto operation = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  set<std::int32_t>(product, CUBLASLT_MATMUL_DESC_TRANSA, operation(op.right_transposed));
+  set<std::int32_t>(product, CUBLASLT_MATMUL_DESC_TRANSB, operation(op.left_transposed));
+  if (op.bias) {
+    set<std::uint32_t>(product, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+  }
+  if (op.fp8 != Fp8::off) {
+    constexpr auto kRuns = CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F;
+    constexpr auto kTiles = CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
+    set<std::int32_t>(product, CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+                      op.fp8 == Fp8::tiles ? kTiles : kRuns);
+    set<std::int32_t>(product, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, kRuns);
+  }
+}
+
 }  // namespace
 
-Products::Products() {
+Products::Products() : workspace_(allocate_memory(kWorkspaceBytes)) {
   cublasLtHandle_t made = nullptr;
   check(cublasLtCreate(&made), "start");
   handle_.reset(made);
 }
 
-void Products::run(const Matmul& op, Queue& queue) {
-  const std::array<std::int64_t, 8> form = {op.rows,
-                                            op.columns,
-                                            op.depth,
-                                            op.left_transposed,
-                                            op.right_transposed,
-                                            static_cast<int>(op.left.type),
-                                            static_cast<int>(op.out.type),
-                                            alignment_of(op)};
+void Products::run(const Operands& operands, Queue& queue) {
+  const Matmul& op = operands.op;
+  const std::array<std::int64_t, 10> form = {op.rows,
+                                             op.columns,
+                                             op.depth,
+                                             op.left_transposed,
+                                             op.right_transposed,
+                                             static_cast<int>(op.left.type),
+                                             static_cast<int>(op.out.type),
+                                             static_cast<bool>(op.bias),
+                                             static_cast<int>(op.fp8),
+                                             alignment_of(op)};
   auto found = plans_.find(form);
   if (found == plans_.end()) {
-    found = plans_.emplace(form, make_plan(op)).first;
+    if (plans_.size() == kMostPlans) {
+      plans_.clear();
+    }
+    found = plans_.emplace(form, make_plan(operands)).first;
   }
   const Plan& plan = found->second;
+  set_addresses(plan.product.get(), operands);
   const float alpha = 1;
   const float beta = op.accumulate ? 1 : 0;
   check(cublasLtMatmul(handle_.get(), plan.product.get(), &alpha, op.right.data, plan.right.get(),
                        op.left.data, plan.left.get(), &beta, op.out.data, plan.out.get(),
-                       op.out.data, plan.out.get(), &plan.choice.algo,
-                       queue.scratch(kWorkspaceBytes), kWorkspaceBytes, queue.stream()),
+                       op.out.data, plan.out.get(), &plan.choice.algo, workspace_.get(),
+                       kWorkspaceBytes, queue.stream()),
         "multiply");
 }
 
@@ -86,26 +140,23 @@ Products::Layout Products::describe(DType type, std::int64_t rows, std::int64_t 
     std::swap(rows, columns);
   }
   cublasLtMatrixLayout_t made = nullptr;
-  check(cublasLtMatrixLayoutCreate(&made, type == DType::f32 ? CUDA_R_32F : CUDA_R_16BF,
+  check(cublasLtMatrixLayoutCreate(&made, native(type),
                                    /*rows=*/columns, /*cols=*/rows, /*ld=*/columns),
         "describe a matrix");
   return Layout(made);
 }
 
-Products::Plan Products::make_plan(const Matmul& op) const {
+Products::Plan Products::make_plan(const Operands& operands) const {
+  const Matmul& op = operands.op;
   Plan plan = {.left = describe(op.left.type, op.rows, op.depth, op.left_transposed),
                .right = describe(op.right.type, op.depth, op.columns, op.right_transposed),
                .out = describe(op.out.type, op.rows, op.columns, false)};
   cublasLtMatmulDesc_t product = nullptr;
   check(cublasLtMatmulDescCreate(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
   plan.product.reset(product);
-  const auto transpose = [&](cublasLtMatmulDescAttributes_t operand, bool transposed) {
-    const std::int32_t value = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-    check(cublasLtMatmulDescSetAttribute(product, operand, &value, sizeof value),
-          "describe an operand");
-  };
-  transpose(CUBLASLT_MATMUL_DESC_TRANSA, op.right_transposed);
-  transpose(CUBLASLT_MATMUL_DESC_TRANSB, op.left_transposed);
+  set_modes(product, op);
+  // The heuristic looks at their alignment.
+  set_addresses(product, operands);
 
   int choices = 0;
   check(cublasLtMatmulAlgoGetHeuristic(handle_.get(), product, plan.right.get(), plan.left.get(),

@@ -6,8 +6,7 @@
 #include <cstdint>
 #include <map>
 
-#include "kernels/cuda/queue.h"
-#include "kernels/operators.h"
+#include "kernels/cuda/operands.h"
 
 namespace backstay::kernels::cuda {
 
@@ -17,7 +16,7 @@ class Products {
  public:
   Products();
 
-  void run(const Matmul& op, Queue& queue);
+  void run(const Operands& operands, Queue& queue);
 
  private:
   using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
@@ -31,10 +30,11 @@ class Products {
   };
 
   static Layout describe(DType type, std::int64_t rows, std::int64_t columns, bool transposed);
-  Plan make_plan(const Matmul& op) const;
+  Plan make_plan(const Operands& operands) const;
 
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
-  std::map<std::array<std::int64_t, 8>, Plan> plans_;
+  DeviceMemory workspace_;
+  std::map<std::array<std::int64_t, 10>, Plan> plans_;
 };
 
 }  // namespace backstay::kernels::cuda

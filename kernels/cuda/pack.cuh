@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 
-#include "kernels/cuda/element_math.cuh"
+#include "kernels/cuda/block.cuh"
 
 // A thread works on eight adjacent elements, which move in 16-byte accesses. A row's tail, and a
 // row that isn't aligned, move one element at a time.
@@ -20,33 +21,38 @@ struct Pack {
 // Unrolled, so that packs stay in registers.
 template <class Body>
 __device__ void for_lanes(Body body) {
-  BACKSTAY_UNROLL
+#pragma unroll
   for (int lane = 0; lane < kPack; ++lane) {
     body(lane);
   }
 }
 
-__device__ inline Word to_bf16(float value) {
-  return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+__device__ inline Word to_half(float value, DType type) {
+  return type == DType::bf16 ? __bfloat16_as_ushort(__float2bfloat16_rn(value))
+                             : __half_as_ushort(__float2half_rn(value));
+}
+
+__device__ inline float from_half(std::uint16_t half, DType type) {
+  return type == DType::bf16 ? from_bits(Word{half} << 16) : __half2float(__ushort_as_half(half));
 }
 
 // What reading back a stored value would give.
 __device__ inline float rounded(float value, DType type) {
-  return type == DType::f32 ? value : __uint_as_float(to_bf16(value) << 16);
+  return type == DType::f32 ? value : from_half(to_half(value, type), type);
 }
 
 __device__ inline float load_one(Array array, std::int64_t index) {
   if (array.type == DType::f32) {
     return static_cast<const float*>(array.data)[index];
   }
-  return __uint_as_float(Word{static_cast<const std::uint16_t*>(array.data)[index]} << 16);
+  return from_half(static_cast<const std::uint16_t*>(array.data)[index], array.type);
 }
 
 __device__ inline void store_one(float value, Array array, std::int64_t index) {
   if (array.type == DType::f32) {
     static_cast<float*>(array.data)[index] = value;
   } else {
-    static_cast<std::uint16_t*>(array.data)[index] = to_bf16(value);
+    static_cast<std::uint16_t*>(array.data)[index] = to_half(value, array.type);
   }
 }
 
@@ -66,13 +72,11 @@ class Columns {
       const uint4 low = wide[0];
       const uint4 high = wide[1];
       const Word words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-      for_lanes([&](int i) { pack[i] = __uint_as_float(words[i]); });
+      for_lanes([&](int i) { pack[i] = from_bits(words[i]); });
     } else {
       const uint4 all = wide[0];
       const Word pairs[] = {all.x, all.y, all.z, all.w};
-      for_lanes([&](int i) {
-        pack[i] = __uint_as_float(i % 2 == 0 ? pairs[i / 2] << 16 : pairs[i / 2] & 0xffff0000);
-      });
+      for_lanes([&](int i) { pack[i] = from_half(pairs[i / 2] >> i % 2 * 16, array.type); });
     }
     return pack;
   }
@@ -86,11 +90,13 @@ class Columns {
         }
       });
     } else if (array.type == DType::f32) {
-      const auto bits = [&](int i) { return __float_as_uint(pack[i]); };
+      const auto bits = [&](int i) { return bits_of(pack[i]); };
       wide[0] = uint4{bits(0), bits(1), bits(2), bits(3)};
       wide[1] = uint4{bits(4), bits(5), bits(6), bits(7)};
     } else {
-      const auto pair = [&](int i) { return to_bf16(pack[i]) | to_bf16(pack[i + 1]) << 16; };
+      const auto pair = [&](int i) {
+        return to_half(pack[i], array.type) | to_half(pack[i + 1], array.type) << 16;
+      };
       wide[0] = uint4{pair(0), pair(2), pair(4), pair(6)};
     }
   }

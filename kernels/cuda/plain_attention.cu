@@ -55,11 +55,16 @@ struct View {
   __device__ float probability(Query query, std::int64_t token) const {
     return exp(score(query, token) - log_sum_exp(query));
   }
+  // What dropout multiplies that probability by.
+  __device__ float kept(Query query, std::int64_t token) const {
+    const std::int64_t sample = query.token / op.heads.sequence;
+    return drop(mask_of(op.dropout, sample, query.head, position(query.token)), position(token), 1);
+  }
   // The gradient of the product of a query and a key.
   __device__ float slope(Query query, std::int64_t token, Array out_gradient) const {
     const float own = dot(out_gradient, out_at(query), op.qkv, value_at(token, query.head));
     const float mean = dot(out_gradient, out_at(query), op.out, out_at(query));
-    return scale() * probability(query, token) * (own - mean);
+    return scale() * probability(query, token) * (own * kept(query, token) - mean);
   }
 };
 
@@ -108,13 +113,13 @@ __global__ void attend(Attention op) {
     own.raise_to(score);
     own.add(score);
   }
-  const Powers all = own.in_block();
+  const Powers all = block_powers(own);
   if (thread_in_block() == 0) {
-    view.log_sum_exp(query) = all.most + log(all.total);
+    view.log_sum_exp(query) = all.log_sum_exp();
   }
   store_sum(op.qkv, seen, op.heads.size, op.out, view.out_at(query), [&](std::int64_t back) {
     const std::int64_t token = query.token - back;
-    return Term{exp(view.score(query, token) - all.most) / all.total,
+    return Term{exp(view.score(query, token) - all.most) / all.total * view.kept(query, token),
                 view.value_at(token, query.head)};
   });
 }
@@ -141,10 +146,11 @@ __global__ void key_and_value_gradients(Attention op, Array out_gradient, Array 
   store_sum(op.qkv, readers, size, gradient, view.key_at(token, head), [&](std::int64_t index) {
     return Term{view.slope(reader(index), token, out_gradient), view.query_at(reader(index))};
   });
-  store_sum(out_gradient, readers, size, gradient, view.value_at(token, head),
-            [&](std::int64_t index) {
-              return Term{view.probability(reader(index), token), view.out_at(reader(index))};
-            });
+  store_sum(
+      out_gradient, readers, size, gradient, view.value_at(token, head), [&](std::int64_t index) {
+        const Query query = reader(index);
+        return Term{view.probability(query, token) * view.kept(query, token), view.out_at(query)};
+      });
 }
 
 }  // namespace

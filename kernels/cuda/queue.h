@@ -8,6 +8,10 @@
 
 namespace backstay::kernels::cuda {
 
+// The major compute capabilities that have kernels of their own.
+constexpr int kHopper = 9;
+constexpr int kBlackwell = 10;
+
 // Throws "cannot <action> on the GPU: <why>".
 void check(cudaError_t status, const char* action);
 

@@ -24,15 +24,15 @@ class Model::Builder {
 
   // Adds the branch to the residual stream, and normalises that.
   Norm norm(std::int64_t offset) {
-    const kernels::RmsNorm op = {.branch = branch,
-                                 .residual = residual,
-                                 .weight = weights + offset,
-                                 .sum = activation(shape.hidden),
-                                 .out = activation(shape.hidden),
-                                 .inverse_rms = arena.elements<float>(rows),
-                                 .rows = rows,
-                                 .width = shape.hidden,
-                                 .epsilon = static_cast<float>(shape.norm_epsilon)};
+    const kernels::Norm op = {.branch = branch,
+                              .residual = residual,
+                              .weight = weights + offset,
+                              .sum = activation(shape.hidden),
+                              .out = activation(shape.hidden),
+                              .inverse_deviation = arena.elements<float>(rows),
+                              .rows = rows,
+                              .width = shape.hidden,
+                              .epsilon = static_cast<float>(shape.norm_epsilon)};
     residual = op.sum;
     return {op, gradients + offset};
   }
@@ -73,7 +73,8 @@ Model::Model(const Architecture& shape, const ParameterMap& map, std::int64_t sa
   final_norm_ = build.norm(map.final_norm);
   const Array logits = build.activation(shape.vocabulary);
   head_ = build.linear(map.head, final_norm_.op.out, shape.hidden, logits, shape.vocabulary);
-  loss_ = {logits, nullptr, arena.elements<float>(build.rows), build.rows, shape.vocabulary};
+  loss_ = {logits,     nullptr,          arena.elements<float>(build.rows),
+           build.rows, shape.vocabulary, shape.vocabulary};
 
   clear_embedding_ = {gradients + map.embedding, shape.vocabulary * shape.hidden};
   clear_vectors_ = {gradients + map.matrices_end, map.end - map.matrices_end};
@@ -96,8 +97,8 @@ std::vector<kernels::Window> Model::buckets(const ParameterMap& map) {
 
 void Model::differentiate(const MicroBatch& batch, const Pass& pass) const {
   const Launch& launch = pass.launch;
-  kernels::Embed embed = embed_;
-  embed.tokens = batch.tokens;
+  kernels::Gather embed = embed_;
+  embed.indices = batch.tokens;
   kernels::CrossEntropy loss = loss_;
   loss.targets = batch.targets;
   loss.scale = batch.weight;
@@ -128,7 +129,7 @@ void Model::differentiate(const MicroBatch& batch, const Pass& pass) const {
     backward(*layer, batch.accumulate, launch);
     pass.made_gradients(--bucket);
   }
-  launch(kernels::EmbedBackward{embed, stream_gradient_, clear_embedding_.out});
+  launch(kernels::GatherBackward{embed, stream_gradient_, clear_embedding_.out});
   pass.made_gradients(--bucket);
   pass.made_gradients(--bucket);
 }
@@ -148,8 +149,8 @@ void Model::forward(const Layer& layer, const Launch& launch) {
 
 void Model::backward(const Layer& layer, bool accumulate, const Launch& launch) const {
   layer.down.backward(stream_gradient_, wide_gradient_, accumulate, launch);
-  launch(kernels::SwiGluBackward{layer.swiglu, wide_gradient_});
-  layer.gate_up.backward(layer.swiglu.gate_up, branch_, accumulate, launch);
+  launch(kernels::ActivateBackward{layer.swiglu, wide_gradient_});
+  layer.gate_up.backward(layer.swiglu.in, branch_, accumulate, launch);
   backward(layer.ffn_norm, launch);
 
   layer.attention_out.backward(stream_gradient_, branch_, accumulate, launch);
@@ -160,7 +161,7 @@ void Model::backward(const Layer& layer, bool accumulate, const Launch& launch) 
 }
 
 void Model::backward(const Norm& norm, const Launch& launch) const {
-  launch(kernels::RmsNormBackward{norm.op, branch_, stream_gradient_, norm.gradient});
+  launch(kernels::NormBackward{norm.op, branch_, stream_gradient_, norm.gradient});
 }
 
 void Model::Linear::backward(Array out_gradient, Array in_gradient, bool accumulate,

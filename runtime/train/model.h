@@ -59,7 +59,7 @@ class Model {
   };
 
   struct Norm {
-    kernels::RmsNorm op;
+    kernels::Norm op;
     kernels::Array gradient;
   };
 
@@ -71,7 +71,7 @@ class Model {
     Linear attention_out;
     Norm ffn_norm;
     Linear gate_up;
-    kernels::SwiGlu swiglu;
+    kernels::Activate swiglu;
     Linear down;
   };
 
@@ -81,7 +81,7 @@ class Model {
   void backward(const Layer& layer, bool accumulate, const Launch& launch) const;
   void backward(const Norm& norm, const Launch& launch) const;
 
-  kernels::Embed embed_;
+  kernels::Gather embed_;
   std::vector<Layer> layers_;
   Norm final_norm_;
   Linear head_;

@@ -92,7 +92,7 @@ def test_a_device_error_replaces_only_its_process(job, undisturbed, flaw, reason
 def test_a_device_that_miscomputes_is_refused(job):
     (job.folder / "wrong").touch()
 
-    assert "failed its self-check: SwiGlu" in job.run(GPU, status=2)
+    assert "failed its self-check: Activate" in job.run(GPU, status=2)
     assert job.events("step") == []
 
 

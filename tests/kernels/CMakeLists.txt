@@ -29,7 +29,8 @@ set_target_properties(lagging_backend PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 backstay_test(operators_test
-  SOURCES main.cc adamw_test.cc arrays_test.cc attention_test.cc matmul_test.cc rows_test.cc
+  SOURCES main.cc adamw_test.cc arrays_test.cc attention_test.cc gather_test.cc matmul_test.cc
+    rows_test.cc softmax_test.cc
   LIBRARIES backstay_test_devices hwy::hwy)
 
 add_test(NAME operators_on_avx2 COMMAND operators_test --gtest_filter=*/cpu_*)

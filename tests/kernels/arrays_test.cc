@@ -2,18 +2,13 @@
 #include <numeric>
 
 #include "base/checksum.h"
+#include "kernels/scalar_math.h"
 #include "kernels/self_check.h"
 #include "tests/kernels/device_test.h"
 
 namespace backstay::kernels {
 
-INSTANTIATE_TEST_SUITE_P(Devices, OperatorTest,
-                         testing::Combine(testing::Values("cpu", "cuda", "emulated"),
-                                          testing::Values(DType::f32, DType::bf16)),
-                         [](const auto& info) {
-                           return fmt::format("{}_{}", std::get<0>(info.param),
-                                              name_of(std::get<1>(info.param)));
-                         });
+BACKSTAY_ON_EVERY_DEVICE(OperatorTest);
 
 TEST_P(OperatorTest, ZeroClearsOnlyItsRange) {
   Values expected = random(300'007);
@@ -24,14 +19,19 @@ TEST_P(OperatorTest, ZeroClearsOnlyItsRange) {
 }
 
 TEST_P(OperatorTest, ConvertRoundsToNearestEven) {
-  Values values = {1 + 0x1p-8, 1 + 0x3p-8, -1 - 0x3p-8, 2 - 0x1p-20, INFINITY, -INFINITY, 0};
+  Values values = {1 + 0x1p-8, 1 + 0x3p-8, -1 - 0x3p-8, 2 - 0x1p-20, INFINITY,
+                   -INFINITY,  0,          1 + 0x1p-11, 1 + 0x3p-11, 65519,
+                   65520,      -1e9,       0x1p-25,     0x3p-25,     0x1p-14 - 0x1p-26};
   for (const double value : random(40'000)) {
-    values.push_back(rounded(value / 3, DType::f32));
+    values.push_back(rounded(std::ldexp(value / 3, 16 - std::ssize(values) % 44), DType::f32));
   }
   const Array out = blank(values.size(), type);
   run(Convert{put(values, DType::f32), out, std::ssize(values)});
   std::ranges::transform(values, values.begin(), [&](double x) { return rounded(x, type); });
   EXPECT_EQ(get(out, values.size()), values);
+  const Array back = blank(values.size(), DType::f32);
+  run(Convert{out, back, std::ssize(values)});
+  EXPECT_EQ(get(back, values.size()), values);
 }
 
 TEST_P(OperatorTest, ConvertKeepsEveryNaN) {
@@ -64,7 +64,7 @@ TEST_P(OperatorTest, ChecksumsAreTheHostsForChunksOfAnyLength) {
 }
 
 TEST_P(OperatorTest, TheSelfCheckPasses) {
-  self_check(device(), type);
+  self_check(device(), type, /*fp8=*/true);
 }
 
 TEST_P(OperatorTest, FillNormalIsNormal) {
@@ -101,28 +101,84 @@ TEST_P(OperatorTest, FillNormalDependsOnKeyAndIndexAlone) {
   EXPECT_NE(fill(7, 0, 79), fill(7 + kCarry, 0, 79));
 }
 
-TEST_P(OperatorTest, EmbedLooksUpRowsAndAddsUpTheirGradients) {
-  constexpr std::int64_t kWidth = 2101;
-  std::vector<std::int32_t> tokens = {4, 0, 4, 2, 4, 0};
-  tokens.resize(290, 2);
-  tokens.insert(tokens.end(), {1, 0, 1});
-  const Values table = random(5 * kWidth);
-  const Values out_gradient = random(tokens.size() * kWidth);
-  Values table_gradient = random(table.size());
-  const Embed op = {put(tokens), put(table, type), blank(out_gradient.size(), type),
-                    std::ssize(tokens), kWidth};
-  const EmbedBackward backward = {op, put(out_gradient, type), put(table_gradient, DType::f32)};
-  run(op);
-  run(backward);
-
-  Values out(out_gradient.size());
-  for (std::size_t i = 0; i < out.size(); ++i) {
-    const std::size_t source = tokens[i / kWidth] * kWidth + i % kWidth;
-    out[i] = table[source];
-    table_gradient[source] += out_gradient[i];
+TEST_P(OperatorTest, CopyMovesOrAddsOnlyItsRuns) {
+  const std::int64_t shapes[][3] = {{40'003, 1, 1}, {24, 5, 3}, {1, 7, 2}, {0, 2, 2}, {9, 0, 1}};
+  for (const auto& [width, rows, blocks] : shapes) {
+    for (const bool accumulate : {false, true}) {
+      const Values from = random((width + 8) * (rows + 1) * blocks);
+      Values to = random(from.size());
+      const Copy op = {{put(from, type), width + 8, (width + 8) * (rows + 1)},
+                       {put(to, type), (width + 1) * blocks, width + 1},
+                       width,
+                       rows,
+                       blocks,
+                       accumulate};
+      run(op);
+      for (std::int64_t i = 0; i < blocks * rows * width; ++i) {
+        const auto index = [&](const Copy::Side& side) {
+          return i / op.width / op.rows * side.block_stride +
+                 i / op.width % op.rows * side.row_stride + i % op.width;
+        };
+        double& target = to[index(op.to)];
+        target = rounded(from[index(op.from)] + (accumulate ? target : 0), type);
+      }
+      EXPECT_EQ(get(op.to.array, to.size()), to);
+    }
   }
-  EXPECT_EQ(get(op.out, out.size()), out);
-  expect_close(backward.table_gradient, table_gradient);
+}
+
+TEST_P(OperatorTest, SumRowsAddsToItsTotals) {
+  for (const auto& [rows, width] : {std::pair(0, 3), {1, 1}, {67, 75}, {8300, 8}}) {
+    const Values values = random(static_cast<std::size_t>(rows) * width);
+    Values totals = random(width);
+    const SumRows op = {put(values, type), put(totals, DType::f32), rows, width};
+    run(op);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      totals[i % width] += values[i];
+    }
+    expect_close(op.totals, totals);
+  }
+}
+
+TEST_P(OperatorTest, DropoutMakesTheHostsChoiceForEachRowsId) {
+  constexpr std::int64_t kWidth = 301;
+  const std::vector<std::int32_t> ids = {5, 0, 5, 1 << 30};
+  for (const float rate : {0.0F, 0.1F, 0.75F}) {
+    Values values = random(ids.size() * kWidth);
+    const Array array = put(values, type);
+    run(Dropout{array, array, put(ids), std::ssize(ids), kWidth, rate, 77});
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const bool kept = scalar::drop(mask_of(rate, 77, ids[i / kWidth]), i % kWidth, 1) != 0;
+      values[i] *= kept ? 1 / (1.0 - rate) : 0;
+    }
+    expect_close(array, values);
+  }
+}
+
+TEST(DropoutTest, ChoicesHaveTheirRateAndAreIndependent) {
+  constexpr int kSide = 1024;
+  constexpr float kRate = 0.1F;
+  // Of mean 0 and variance 1.
+  const auto choice = [](int key, int row, int column) {
+    const bool dropped = scalar::drop(mask_of(kRate, key, row), column, 1) == 0;
+    return (dropped - kRate) / std::sqrt(kRate * (1 - kRate));
+  };
+  const auto expect_no_bias = [](const auto& term) {
+    double sum = 0;
+    for (int i = 0; i < kSide * kSide; ++i) {
+      sum += term(i / kSide, i % kSide);
+    }
+    EXPECT_NEAR(sum / kSide, 0, 4);
+  };
+  expect_no_bias([&](int row, int column) { return choice(0, row, column); });
+  const int moves[][3] = {{1, 0, 0}, {0, 1, 0},  {0, 1, 1},   {0, 0, 1},    {0, 0, 2},
+                          {0, 0, 3}, {0, 0, 16}, {0, 0, 128}, {0, 0, 1024}, {0, 0, 65536}};
+  for (const auto& by : moves) {
+    SCOPED_TRACE(fmt::format("moved by {}, {}, {}", by[0], by[1], by[2]));
+    expect_no_bias([&](int row, int column) {
+      return choice(0, row, column) * choice(by[0], row + by[1], column + by[2]);
+    });
+  }
 }
 
 }  // namespace backstay::kernels

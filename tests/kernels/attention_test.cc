@@ -1,13 +1,15 @@
 #include <complex>
 #include <numeric>
 
+#include "kernels/scalar_math.h"
 #include "tests/kernels/device_test.h"
 
 namespace backstay::kernels {
 namespace {
 
 constexpr Heads kShapes[] = {{1, 1, 1, 1, 2},     {2, 37, 6, 2, 18}, {1, 128, 2, 2, 64},
-                             {2, 291, 3, 1, 114}, {2, 77, 4, 2, 32}, {1, 3, 1, 1, 300}};
+                             {2, 291, 3, 1, 114}, {2, 77, 4, 2, 32}, {1, 3, 1, 1, 300},
+                             {1, 64, 2, 1, 48},   {1, 64, 1, 1, 80}, {1, 64, 2, 1, 256}};
 
 struct Reference {
   const Heads& heads;
@@ -15,6 +17,8 @@ struct Reference {
   const Values& out_gradient;
   // The backward pass reads the output as it was rounded.
   Values stored_out;
+  // What dropout multiplies a query's probability of a position by.
+  std::function<double(std::int64_t row, std::int64_t head, std::int64_t at)> kept;
   Values out = Values(out_gradient.size());
   Values qkv_gradient = Values(qkv.size());
 
@@ -45,14 +49,15 @@ struct Reference {
     }
     const double total = std::accumulate(powers.begin(), powers.end(), 0.0);
     for (std::int64_t at = 0; at <= position; ++at) {
-      add(powers[at] / total, &qkv[value(at)], &out[result]);
+      add(powers[at] / total * kept(row, head, at), &qkv[value(at)], &out[result]);
     }
     const double* from = &out_gradient[result];
     const double mean = dot(from, &stored_out[result]);
     for (std::int64_t at = 0; at <= position; ++at) {
       const double share = powers[at] / total;
-      const double slope = scale * share * (dot(from, &qkv[value(at)]) - mean);
-      add(share, from, &qkv_gradient[value(at)]);
+      const double slope =
+          scale * share * (kept(row, head, at) * dot(from, &qkv[value(at)]) - mean);
+      add(share * kept(row, head, at), from, &qkv_gradient[value(at)]);
       add(slope, &qkv[key(at)], &qkv_gradient[query]);
       add(slope, &qkv[query], &qkv_gradient[key(at)]);
     }
@@ -61,25 +66,77 @@ struct Reference {
 
 }  // namespace
 
-TEST_P(OperatorTest, AttentionAndItsGradientsAgree) {
-  for (const Heads& heads : kShapes) {
-    SCOPED_TRACE(fmt::format("sequence {}", heads.sequence));
+class AttentionTest : public OperatorTest {
+ protected:
+  Attention attend(const Values& qkv, const Heads& heads, const AttentionDropout& dropout) {
+    const std::int64_t queries = heads.batch * heads.sequence * heads.queries;
+    const Attention op = {put(qkv, type), heads, blank(queries * heads.size, type),
+                          blank_floats(queries), dropout};
+    run(op);
+    return op;
+  }
+
+  void check(const Heads& heads, const AttentionDropout& dropout, decltype(Reference::kept) kept) {
+    SCOPED_TRACE(fmt::format("sequence {}, size {}", heads.sequence, heads.size));
     const std::int64_t rows = heads.batch * heads.sequence;
     const Values qkv = random(rows * heads.row_width(), 1.5);
     const Values out_gradient = random(rows * heads.queries * heads.size);
-    const Attention op = {put(qkv, type), heads, blank(out_gradient.size(), type),
-                          blank_floats(rows * heads.queries)};
+    const Attention op = attend(qkv, heads, dropout);
     const AttentionBackward backward = {op, put(out_gradient, type), blank(qkv.size(), type)};
-    run(op);
     run(backward);
 
-    Reference reference = {heads, qkv, out_gradient, get(op.out, out_gradient.size())};
+    Reference reference = {heads, qkv, out_gradient, get(op.out, out_gradient.size()),
+                           std::move(kept)};
     for (std::int64_t task = 0; task < rows * heads.queries; ++task) {
       reference.attend(task / heads.queries, task % heads.queries);
     }
     expect_close(op.out, reference.out, tensor_cores ? 3e-2 : 3e-5);
     expect_close(backward.qkv_gradient, reference.qkv_gradient, tensor_cores ? 1e-1 : 5e-5);
   }
+};
+
+BACKSTAY_ON_EVERY_DEVICE(AttentionTest);
+
+TEST_P(AttentionTest, ItAndItsGradientsAgree) {
+  for (const Heads& heads : kShapes) {
+    // Emulation is slow, and a kernel's types differ only in its loads and stores.
+    if (std::get<0>(GetParam()) != "emulated" || type == DType::f32 || heads.sequence < 64) {
+      check(heads, {}, [](auto...) { return 1; });
+    }
+  }
+}
+
+// No fused kernel takes these shapes.
+TEST_P(AttentionTest, DropoutMakesTheHostsChoice) {
+  constexpr AttentionDropout kDropout = {0.25F, 9, 5, 2};
+  for (const Heads& heads : {Heads{2, 37, 6, 2, 18}, {1, 163, 1, 1, 10}}) {
+    check(heads, kDropout, [&](std::int64_t row, std::int64_t head, std::int64_t at) {
+      const Mask mask =
+          mask_of({0.25F, 9}, 5 + row / heads.sequence, 2 + head, row % heads.sequence);
+      return scalar::drop(mask, at, 1) == 0 ? 0 : 1 / 0.75;
+    });
+  }
+}
+
+// With equal scores, and each position's value on an axis of its own, the output shows the choice.
+TEST_P(AttentionTest, BothPassesDropTheSameProbabilitiesWhoeverChooses) {
+  constexpr Heads kHeads = {2, 64, 2, 1, 64};
+  Values axes(128 * kHeads.row_width());
+  for (std::int64_t row = 0; row < 128; ++row) {
+    axes[row * kHeads.row_width() + 3 * kHeads.size + row % 64] = 1;
+  }
+  const auto shown = [&](const AttentionDropout& dropout) {
+    return get(attend(axes, kHeads, dropout).out, std::size_t{128} * 2 * 64);
+  };
+  const Values choice = shown({0.25F, 9, 5, 2});
+  const double visible = 2 * 2 * 64 * 65 / 2.0;
+  EXPECT_NEAR(std::ranges::count_if(choice, [](double x) { return x > 0; }) / visible, 0.75, 0.02);
+  EXPECT_NE(choice, shown({0.25F, 10, 5, 2}));
+  EXPECT_NE(choice, shown({0.25F, 9, 7, 2}));
+  EXPECT_NE(choice, shown({0.25F, 9, 5, 4}));
+  check(kHeads, {0.25F, 9, 5, 2}, [&](std::int64_t row, std::int64_t head, std::int64_t at) {
+    return choice[(row * 2 + head) * 64 + at] > 0 ? 1 / 0.75 : 0;
+  });
 }
 
 TEST_P(OperatorTest, RopeTurnsQueriesAndKeysEitherWay) {

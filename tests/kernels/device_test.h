@@ -9,6 +9,7 @@
 #include <tuple>
 #include <vector>
 
+#include "tests/kernels/emulation/cuda_fp16.h"
 #include "tests/kernels/test_devices.h"
 
 namespace backstay {
@@ -23,14 +24,19 @@ namespace backstay::kernels {
 
 using Values = std::vector<double>;
 
-// Rounds to nearest even by arithmetic, unlike the kernels' work on bits.
+// Rounds to nearest even by arithmetic, unlike the kernels' work on bits. `least` is the exponent
+// of the least normal number.
+inline double rounded_to(double value, int fraction_bits, int least) {
+  const int exponent = std::isnormal(value) ? std::max(std::ilogb(value), least) : 0;
+  return std::ldexp(std::nearbyint(std::ldexp(value, fraction_bits - exponent)),
+                    exponent - fraction_bits);
+}
+
 inline double rounded(double value, DType type) {
-  if (type == DType::f32) {
-    return static_cast<float>(value);
+  if (type == DType::f16) {
+    return std::abs(value) >= 65520 ? value * INFINITY : rounded_to(value, 10, -14);
   }
-  int exponent = 0;
-  const double fraction = std::frexp(value, &exponent);
-  return std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+  return type == DType::f32 ? static_cast<float>(value) : rounded_to(value, 7, -126);
 }
 
 // A device's stream, and arrays that reach the host only through it.
@@ -70,7 +76,9 @@ class Bench {
     }
     std::vector<std::uint16_t> halves(values.size());
     for (std::size_t i = 0; i < values.size(); ++i) {
-      halves[i] = std::bit_cast<std::uint32_t>(static_cast<float>(rounded(values[i], type))) >> 16;
+      const auto value = static_cast<float>(rounded(values[i], type));
+      halves[i] =
+          type == DType::f16 ? __float2half_rn(value) : std::bit_cast<std::uint32_t>(value) >> 16;
     }
     return {put(halves), type};
   }
@@ -82,7 +90,8 @@ class Bench {
     }
     Values values;
     for (const std::uint32_t half : get(static_cast<const std::uint16_t*>(array.data), count)) {
-      values.push_back(std::bit_cast<float>(half << 16));
+      values.push_back(array.type == DType::f16 ? __half2float(half)
+                                                : std::bit_cast<float>(half << 16));
     }
     return values;
   }
@@ -135,7 +144,9 @@ class OperatorTest : public testing::TestWithParam<std::tuple<std::string, DType
       squares += value * value;
     }
     const double floor = slack * (std::sqrt(squares / expected.size()) + 0.01);
-    const double rounding = actual.type == DType::bf16 ? 0x1p-8 : 0x1p-20;
+    const double rounding = actual.type == DType::bf16  ? 0x1p-8
+                            : actual.type == DType::f16 ? 0x1p-11
+                                                        : 0x1p-20;
     const Values found = get(actual, expected.size());
     for (std::size_t i = 0; i < expected.size(); ++i) {
       ASSERT_NEAR(found[i], expected[i], floor + rounding * std::abs(expected[i])) << "at " << i;
@@ -144,10 +155,19 @@ class OperatorTest : public testing::TestWithParam<std::tuple<std::string, DType
 
   const DType type = std::get<1>(GetParam());
   // They truncate where they add, and fused attention rounds its probabilities for them.
-  const bool tensor_cores = std::get<0>(GetParam()) == "cuda" && type == DType::bf16;
+  const bool tensor_cores = std::get<0>(GetParam()) == "cuda" && type != DType::f32;
 
  private:
   std::mt19937_64 generator_{1};
 };
+
+#define BACKSTAY_ON_EVERY_DEVICE(suite)                                                            \
+  INSTANTIATE_TEST_SUITE_P(Devices, suite,                                                         \
+                           testing::Combine(testing::Values("cpu", "cuda", "emulated"),            \
+                                            testing::Values(DType::f32, DType::bf16, DType::f16)), \
+                           [](const auto& info) {                                                  \
+                             return fmt::format("{}_{}", std::get<0>(info.param),                  \
+                                                name_of(std::get<1>(info.param)));                 \
+                           })
 
 }  // namespace backstay::kernels

@@ -21,8 +21,9 @@ namespace backstay::kernels {
 namespace {
 
 void before_operator(Operator& op) {
-  if (auto* swiglu = std::get_if<SwiGlu>(&op); swiglu != nullptr && access("wrong", F_OK) == 0) {
-    swiglu->rows -= 1;
+  if (auto* activate = std::get_if<Activate>(&op);
+      activate != nullptr && access("wrong", F_OK) == 0) {
+    activate->rows -= 1;
   }
   if (std::holds_alternative<Attention>(op) && unlink("sticky") == 0) {
     throw Error("an illegal memory access was encountered");

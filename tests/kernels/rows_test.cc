@@ -1,84 +1,74 @@
-#include <algorithm>
-#include <numeric>
+#include <numbers>
 
-#include "tests/kernels/device_test.h"
+#include "tests/kernels/differences.h"
 
-// Gradients are checked against differences of the forward references, so that no formula for them
-// is shared with the kernels.
 namespace backstay::kernels {
 namespace {
 
-constexpr std::int64_t kRows = 67;
-constexpr std::int64_t kWidths[] = {1, 16, 75};
-
-Values row_of(const Values& values, std::int64_t row, std::int64_t width) {
-  return {values.begin() + row * width, values.begin() + (row + 1) * width};
-}
-
-void append(Values& values, const Values& more) {
-  values.insert(values.end(), more.begin(), more.end());
-}
-
-void add_to(Values& sum, const Values& addend) {
-  std::ranges::transform(sum, addend, sum.begin(), std::plus());
-}
-
-// The gradient of dot(function(x), weights) at `x`.
-Values gradient(const std::function<Values(const Values&)>& function, const Values& x,
-                const Values& weights) {
-  constexpr double kNudge = 1e-6;
-  const auto nudged = [&](std::size_t index, double by) {
-    Values moved = x;
-    moved[index] += by;
-    return std::inner_product(weights.begin(), weights.end(), function(moved).begin(), 0.0);
-  };
-  Values slopes(x.size());
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    slopes[i] = (nudged(i, kNudge) - nudged(i, -kNudge)) / (2 * kNudge);
-  }
-  return slopes;
-}
-
 constexpr float kEpsilon = 0.125F;
 
-Values rms_norm(Values x, const Values& weight) {
-  const double mean = std::inner_product(x.begin(), x.end(), x.begin(), 0.0) / x.size();
+Values normalized(const Norm& op, Values x, const Values& weight, const Values& bias) {
+  const double mean = op.mean == nullptr ? 0 : std::accumulate(x.begin(), x.end(), 0.0) / x.size();
+  double variance = 0;
+  for (const double value : x) {
+    variance += (value - mean) * (value - mean) / x.size();
+  }
   for (std::size_t i = 0; i < x.size(); ++i) {
-    x[i] *= weight[i] / std::sqrt(mean + kEpsilon);
+    x[i] = (x[i] - mean) / std::sqrt(variance + kEpsilon) * (weight[i] + op.weight_offset) +
+           (op.bias ? bias[i] : 0);
   }
   return x;
 }
 
-Values swiglu(const Values& gate_up) {
-  Values out(gate_up.size() / 2);
-  for (std::size_t i = 0; i < out.size(); ++i) {
-    out[i] = gate_up[i] / (1 + std::exp(-gate_up[i])) * gate_up[out.size() + i];
+Values activated(const Activate& op, const Values& in) {
+  Values out(op.width);
+  for (std::int64_t i = 0; i < op.width; ++i) {
+    const double x = in[i];
+    const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+    out[i] = op.curve == Curve::silu ? x / (1 + std::exp(-x)) : x * (1 + std::tanh(inner)) / 2;
+    out[i] *= op.gated ? in[op.width + i] : 1;
   }
   return out;
 }
 
+struct NormCase {
+  std::int64_t width;
+  bool layer;
+  float weight_offset;
+};
+
+constexpr NormCase kNorms[] = {{1, false, 0}, {16, false, 1}, {75, false, 0},
+                               {1, true, 0},  {16, true, 0},  {75, true, 1}};
+
 }  // namespace
 
-TEST_P(OperatorTest, RmsNormAndItsGradientsAgree) {
-  for (const std::int64_t width : kWidths) {
+TEST_P(OperatorTest, NormsAndTheirGradientsAgree) {
+  for (const auto& [width, layer, weight_offset] : kNorms) {
+    SCOPED_TRACE(fmt::format("width {}, LayerNorm {}", width, layer));
     const std::size_t count = kRows * width;
     const Values weight = random(width);
+    const Values bias = random(width);
     const Values out_gradient = random(count);
     const Values residual = random(count);
     Values sum = random(count);
-    const RmsNorm op = {put(sum, type),
-                        put(residual, type),
-                        put(weight, type),
-                        blank(count, type),
-                        blank(count, type),
-                        blank_floats(kRows),
-                        kRows,
-                        width,
-                        kEpsilon};
+    const Norm op = {put(sum, type),
+                     put(residual, type),
+                     put(weight, type),
+                     layer ? put(bias, type) : Array(),
+                     blank(count, type),
+                     blank(count, type),
+                     blank_floats(kRows),
+                     layer ? blank_floats(kRows) : nullptr,
+                     kRows,
+                     width,
+                     kEpsilon,
+                     weight_offset};
     const Values earlier = random(count);
     Values weight_gradient = random(width);
-    const RmsNormBackward backward = {op, put(out_gradient, type), put(earlier, type),
-                                      put(weight_gradient, DType::f32)};
+    Values bias_gradient = random(width);
+    const NormBackward backward = {op, put(out_gradient, type), put(earlier, type),
+                                   put(weight_gradient, DType::f32),
+                                   put(bias_gradient, DType::f32)};
     run(op);
     run(backward);
 
@@ -90,15 +80,44 @@ TEST_P(OperatorTest, RmsNormAndItsGradientsAgree) {
     for (std::int64_t row = 0; row < kRows; ++row) {
       const Values x = row_of(sum, row, width);
       const Values from = row_of(out_gradient, row, width);
-      append(out, rms_norm(x, weight));
-      append(sum_gradient, gradient([&](auto& v) { return rms_norm(v, weight); }, x, from));
-      add_to(weight_gradient, gradient([&](auto& v) { return rms_norm(x, v); }, weight, from));
+      append(out, normalized(op, x, weight, bias));
+      append(sum_gradient,
+             gradient([&](auto& v) { return normalized(op, v, weight, bias); }, x, from));
+      add_to(weight_gradient,
+             gradient([&](auto& v) { return normalized(op, x, v, bias); }, weight, from));
+      add_to(bias_gradient,
+             gradient([&](auto& v) { return normalized(op, x, weight, v); }, bias, from));
     }
     add_to(sum_gradient, earlier);
     expect_close(op.out, out);
     expect_close(backward.sum_gradient, sum_gradient);
     expect_close(backward.weight_gradient, weight_gradient);
+    expect_close(backward.bias_gradient, bias_gradient);
   }
+}
+
+TEST_P(OperatorTest, LayerNormOfItsOwnSumRepeatsItselfEvenFarFromZero) {
+  constexpr std::int64_t kWidth = 75;
+  const Values weight = random(kWidth);
+  const Norm op = {put(random(kWidth, 4), type),
+                   put(Values(kWidth, 1000), type),
+                   put(weight, type),
+                   {},
+                   blank(kWidth, type),
+                   blank(kWidth, type),
+                   blank_floats(1),
+                   blank_floats(1),
+                   1,
+                   kWidth,
+                   kEpsilon};
+  Norm again = op;
+  again.branch = op.sum;
+  again.residual = {};
+  again.out = blank(kWidth, type);
+  run(op);
+  run(again);
+  expect_close(op.out, normalized(op, get(op.sum, kWidth), weight, {}), 2e-4);
+  EXPECT_EQ(get(again.out, kWidth), get(op.out, kWidth));
 }
 
 // Too wide for differences, and wider than one sweep of a GPU's block.
@@ -110,12 +129,14 @@ TEST_P(OperatorTest, LongRowsAgreeWithTheCpu) {
   const auto outputs_on = [&](Bench& bench) {
     const auto copy = [&](const Values& of) { return bench.put(of, type); };
     const auto floats = [&] { return bench.put(std::vector<float>(kWidth)); };
-    const RmsNorm norm = {copy(values), {}, copy(gradient), copy(gradient), copy(values),
-                          floats(),     19, kWidth,         kEpsilon};
-    const RmsNormBackward backward = {norm, copy(gradient), copy(values), {floats()}};
+    const Norm norm = {copy(values), {},       copy(gradient), copy(values), copy(gradient),
+                       copy(values), floats(), floats(),       19,           kWidth,
+                       kEpsilon};
+    const NormBackward backward = {norm, copy(gradient), copy(values), {floats()}, {floats()}};
     const CrossEntropy loss = {copy(values), bench.put(std::vector<std::int32_t>(19, kWidth - 1)),
                                floats(),     19,
-                               kWidth,       100};
+                               kWidth,       kWidth,
+                               100};
     for (const Operator& op : std::vector<Operator>{norm, backward, loss}) {
       bench.run(op);
     }
@@ -133,7 +154,7 @@ TEST_P(OperatorTest, LongRowsAgreeWithTheCpu) {
     const auto [array, count] = wanted[index];
     const Values expected = cpu.get(array, count);
     const Values actual = get(found[index].first, count);
-    const double error = array.type == DType::bf16 ? 0x1p-7 : 1e-5;
+    const double error = array.type == DType::f32 ? 1e-5 : 0x1p-7;
     for (std::int64_t i = 0; i < count; ++i) {
       ASSERT_NEAR(actual[i], expected[i], 1e-5 + error * std::abs(expected[i]))
           << index << " at " << i;
@@ -141,55 +162,30 @@ TEST_P(OperatorTest, LongRowsAgreeWithTheCpu) {
   }
 }
 
-TEST_P(OperatorTest, SwiGluAndItsGradientsAgree) {
+TEST_P(OperatorTest, ActivationsAndTheirGradientsAgree) {
   for (const std::int64_t width : kWidths) {
-    Values gate_up = random(2 * kRows * width, 3);
-    gate_up[0] = -512;
-    gate_up[2 * width] = 128;
-    const Values out_gradient = random(kRows * width);
-    const SwiGlu op = {put(gate_up, type), blank(kRows * width, type), kRows, width};
-    run(op);
-    run(SwiGluBackward{op, put(out_gradient, type)});
+    for (int form = 0; form < 4; ++form) {
+      Activate op = {{},    blank(kRows * width, type),           kRows,
+                     width, form < 2 ? Curve::silu : Curve::gelu, form % 2 == 0};
+      Values in = random(kRows * op.in_width(), 3);
+      in[0] = -512;
+      in[op.in_width()] = 128;
+      op.in = put(in, type);
+      const Values out_gradient = random(kRows * width);
+      run(op);
+      run(ActivateBackward{op, put(out_gradient, type)});
 
-    Values out;
-    Values gradients;
-    for (std::int64_t row = 0; row < kRows; ++row) {
-      const Values x = row_of(gate_up, row, 2 * width);
-      append(out, swiglu(x));
-      append(gradients, gradient(swiglu, x, row_of(out_gradient, row, width)));
+      Values out;
+      Values gradients;
+      for (std::int64_t row = 0; row < kRows; ++row) {
+        const Values x = row_of(in, row, op.in_width());
+        append(out, activated(op, x));
+        append(gradients, gradient([&](auto& v) { return activated(op, v); }, x,
+                                   row_of(out_gradient, row, width)));
+      }
+      expect_close(op.out, out);
+      expect_close(op.in, gradients);
     }
-    expect_close(op.out, out);
-    expect_close(op.gate_up, gradients);
-  }
-}
-
-TEST_P(OperatorTest, CrossEntropyAndItsGradientAgreeOnLogitsFarFromZero) {
-  for (const std::int64_t width : kWidths) {
-    Values logits = random(kRows * width, 4);
-    std::vector<std::int32_t> targets(kRows);
-    for (std::size_t i = 0; i < logits.size(); ++i) {
-      const std::int64_t row = i / width;
-      logits[i] = rounded(logits[i] + 150 * (row % 3 - 1), type);
-      targets[row] = row * 37 % width;
-    }
-    const CrossEntropy op = {put(logits, type), put(targets), blank_floats(kRows), kRows, width, 3};
-    run(op);
-
-    Values losses;
-    Values gradients;
-    for (std::int64_t row = 0; row < kRows; ++row) {
-      const auto loss = [&](const Values& x) {
-        double total = 0;
-        for (const double logit : x) {
-          total += std::exp(logit - x[targets[row]]);
-        }
-        return Values{std::log(total)};
-      };
-      append(losses, loss(row_of(logits, row, width)));
-      append(gradients, gradient(loss, row_of(logits, row, width), {op.scale}));
-    }
-    expect_close({op.losses}, losses);
-    expect_close(op.logits, gradients);
   }
 }
 

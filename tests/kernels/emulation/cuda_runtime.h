@@ -3,7 +3,6 @@
 // Stands in for CUDA's header, with as much of it as our kernels use, so that their source runs on
 // the CPU. Launches run before they return, one block at a time.
 
-#include <bit>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -73,14 +72,6 @@ inline unsigned __ballot_sync(unsigned /*mask*/, bool vote) {
 
 inline int __ffs(unsigned bits) {
   return __builtin_ffs(bits);
-}
-
-inline float __uint_as_float(unsigned bits) {
-  return std::bit_cast<float>(bits);
-}
-
-inline unsigned __float_as_uint(float value) {
-  return std::bit_cast<unsigned>(value);
 }
 
 enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation };

@@ -1,9 +1,12 @@
 #include "tests/kernels/emulation/device.h"
 
 #include <utility>
+#include <vector>
 
 #include "kernels/cpu/device.h"
+#include "kernels/cuda/operands.h"
 #include "kernels/cuda/run.h"
+#include "tests/kernels/scaled_fp8.h"
 
 namespace backstay::kernels {
 namespace {
@@ -23,7 +26,21 @@ class EmulatedStream final : public Stream {
 
  private:
   void dispatch(const auto& op) { cuda::run(op, queue_); }
-  void dispatch(const Matmul& op) { cpu_->run(op); }
+  void dispatch(const Matmul& op) {
+    const cuda::Operands operands = cuda::prepare(op, cuda::kHopper, queue_);
+    Matmul plain = operands.op;
+    std::vector<float> left;
+    std::vector<float> right;
+    if (plain.fp8 != Fp8::off) {
+      left = decode_fp8(plain.left.data, operands.left_scales, op.rows, plain.depth, false);
+      right = decode_fp8(plain.right.data, operands.right_scales, op.columns, plain.depth,
+                         op.fp8 == Fp8::tiles);
+      plain.left = {left.data()};
+      plain.right = {right.data()};
+      plain.fp8 = Fp8::off;
+    }
+    cpu_->run(plain);
+  }
 
   const std::unique_ptr<Stream> cpu_;
   cuda::Queue queue_{nullptr};
