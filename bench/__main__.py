@@ -28,6 +28,7 @@ from bench.rows import (
     scale,
     script_recovery,
     snapshot,
+    tokenizing,
     training,
     transfer,
 )
@@ -52,6 +53,7 @@ ROWS: dict[str, Callable[[Settings], list[Comparison]]] = {
     "R5": script_recovery.measure_run,
     "R6": coordinator.measure,
     "T1": training.measure,
+    "D1": tokenizing.measure,
 }
 # Measured only when asked for.
 GPU_ROWS = {"T2": gpu_training.measure, "T3": gpu_snapshot.measure}

@@ -11,7 +11,7 @@ endforeach()
 configure_file(host.py ${PROJECT_BINARY_DIR}/lib/backstay-host.py COPYONLY)
 
 add_custom_target(programs DEPENDS backstay backstay-trainer backstay_c)
-install(TARGETS backstay backstay-trainer backstay_c)
+install(TARGETS backstay backstay-data backstay-trainer backstay_c)
 install(FILES host.py TYPE LIB RENAME backstay-host.py)
 install(FILES ${PROJECT_SOURCE_DIR}/include/backstay.h TYPE INCLUDE)
 if(BACKSTAY_CUDA)

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+from corpora import index_of
 from jobs import BACKSTAY, ROOT, ckpt
 
 pytestmark = pytest.mark.long
@@ -20,6 +21,8 @@ def test_no_input_crashes_a_parser(tmp_path, name):
     corpus.mkdir()
     if name == "safetensors":
         ckpt("export", shutil.copytree(STORED / "persistent", tmp_path / "stored"), corpus)
+    elif name == "token_index":
+        (corpus / "index").write_bytes(index_of([[3, 0, 5], [], [70], [1] * 70], width=2))
     elif name == "aws_files":
         (corpus / "profile").write_text("[profile default]\nregion = here\n; note\n")
         keys = '"AccessKeyId": "a", "SecretAccessKey": "b"'

@@ -2,61 +2,15 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <protozero/pbf_reader.hpp>
 
 #include "base/error.h"
+#include "runtime/train/data/piece_model.h"
 #include "runtime/train/data/token_file.h"
 
 namespace backstay::data {
 namespace {
 
-using protozero::pbf_reader;
-using protozero::tag_and_type;
-
 constexpr std::int64_t kMostIds = 1 << 24;
-
-// The numbers below are those of the fields in sentencepiece_model.proto.
-constexpr std::uint32_t number(int field) {
-  return tag_and_type(field, protozero::pbf_wire_type::varint);
-}
-
-constexpr std::uint32_t bytes(int field) {
-  return tag_and_type(field, protozero::pbf_wire_type::length_delimited);
-}
-
-void read_piece(pbf_reader fields, PieceModel& model) {
-  const bool spelled = fields.next(1, protozero::pbf_wire_type::length_delimited);
-  model.pieces.push_back(spelled ? fields.get_string() : "");
-}
-
-void read_trainer_spec(pbf_reader fields, PieceModel& model) {
-  constexpr int kBpe = 2;
-  while (fields.next()) {
-    if (fields.tag_and_type() == number(3)) {
-      model.merges_pairs = fields.get_enum() == kBpe;
-    } else if (fields.tag_and_type() == number(24)) {
-      model.whitespace_is_suffix = fields.get_uint64() != 0;
-    } else {
-      fields.skip();
-    }
-  }
-}
-
-void read_normalizer_spec(pbf_reader fields, PieceModel& model) {
-  while (fields.next()) {
-    if (fields.tag_and_type() == bytes(1)) {
-      model.normalizer = fields.get_string();
-    } else if (fields.tag_and_type() == number(3)) {
-      model.adds_dummy_prefix = fields.get_uint64() != 0;
-    } else if (fields.tag_and_type() == number(4)) {
-      model.removes_extra_whitespace = fields.get_uint64() != 0;
-    } else if (fields.tag_and_type() == number(5)) {
-      model.escapes_whitespace = fields.get_uint64() != 0;
-    } else {
-      fields.skip();
-    }
-  }
-}
 
 }  // namespace
 
@@ -115,30 +69,6 @@ Vocabulary read_vocabulary(const std::string& path) try {
 
 std::int64_t size_of(const Vocabulary& vocabulary) {
   return std::ranges::max_element(vocabulary, {}, &Vocabulary::value_type::second)->second + 1;
-}
-
-PieceModel read_piece_model(const std::string& path) try {
-  PieceModel model;
-  model.bytes = text_of(map_file(path).bytes());
-  for (pbf_reader fields(model.bytes); fields.next();) {
-    if (fields.tag_and_type() == bytes(1)) {
-      read_piece(fields.get_message(), model);
-    } else if (fields.tag_and_type() == bytes(2)) {
-      read_trainer_spec(fields.get_message(), model);
-    } else if (fields.tag_and_type() == bytes(3)) {
-      read_normalizer_spec(fields.get_message(), model);
-    } else {
-      fields.skip();
-    }
-  }
-  if (model.pieces.empty()) {
-    throw InputError("{} is not a SentencePiece model: it has no pieces", path);
-  }
-  return model;
-} catch (const protozero::exception&) {
-  throw InputError("--tokenizer-model: {} is not a SentencePiece model", path);
-} catch (const InputError& error) {
-  throw InputError("--tokenizer-model: {}", error.what());
 }
 
 std::int64_t vocabulary_of(const Sources& sources) {

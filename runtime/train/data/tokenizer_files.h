@@ -22,18 +22,4 @@ Vocabulary read_vocabulary(const std::string& path);
 // One more than the highest id.
 std::int64_t size_of(const Vocabulary& vocabulary);
 
-// What we need to know of a SentencePiece model. Its library tells little of this, and can't be in
-// one program with Protobuf.
-struct PieceModel {
-  std::string bytes;
-  std::vector<std::string> pieces;
-  bool merges_pairs = false;
-  bool whitespace_is_suffix = false;
-  std::string normalizer;
-  bool adds_dummy_prefix = true;
-  bool removes_extra_whitespace = true;
-  bool escapes_whitespace = true;
-};
-PieceModel read_piece_model(const std::string& path);
-
 }  // namespace backstay::data
