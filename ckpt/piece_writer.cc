@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <future>
 
 #include "base/checksum.h"
 #include "ckpt/atlas.h"
@@ -43,17 +44,21 @@ class PieceWriter {
       : info_(info),
         compression_(compression),
         file_(store.create(key, compression == Compression::none ? info_.layout->bytes : 0)),
-        index_(to_proto(info_)),
-        types_(likely_types(*info_.layout)) {}
+        description_(
+            std::async(std::launch::async, [&info] { return to_proto(info).SerializeAsString(); })),
+        types_(compression == Compression::none ? std::vector<DType>()
+                                                : likely_types(*info_.layout)) {}
 
   void add_checksum(Bytes chunk) { index_.add_checksums(checksum(chunk)); }
 
   PieceRecord finish() {
-    std::string trailer = frame(index_.SerializeAsString());
+    // Serialized messages, end to end, parse as one that has the fields of both.
+    std::string trailer = frame(description_.get() + index_.SerializeAsString());
     trailer += text_of(std::as_bytes(std::span(&written_, 1)));
     file_->append(bytes_of(trailer), {});
     file_->finish();
-    const std::span checksums(index_.checksums().data(), index_.checksums_size());
+    const std::span added(index_.checksums().data(), index_.checksums_size());
+    const auto checksums = added.empty() ? std::span(info_.checksums) : added;
     return {info_.rank, info_.layout, written_ + trailer.size(), contents_of(checksums)};
   }
 
@@ -81,6 +86,9 @@ class PieceWriter {
   const PieceInfo& info_;
   Compression compression_;
   std::unique_ptr<Store::Writer> file_;
+  // With many tensors this takes long, so it is made while the bytes are written.
+  std::future<std::string> description_;
+  // What only writing shows.
   proto::PieceIndex index_;
   std::vector<DType> types_;
   Codec codec_;
