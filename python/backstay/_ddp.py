@@ -1,15 +1,22 @@
 """Holds the order of DistributedDataParallel's sums fixed."""
 
 import gc
+from collections.abc import Collection
 
 from torch.nn.parallel import DistributedDataParallel
 
 
-def wrappers() -> list[DistributedDataParallel]:
+def _in_memory() -> list[DistributedDataParallel]:
+    return [each for each in gc.get_objects() if issubclass(type(each), DistributedDataParallel)]
+
+
+def wrappers(given: Collection[object]) -> list[DistributedDataParallel]:
     """All that there are, since a Job may be given only the module inside one."""
-    gc.collect()
+    # Any other may be garbage, which only some ranks have collected.
+    if not set(map(id, _in_memory())) <= set(map(id, given)):
+        gc.collect()
     return sorted(
-        (each for each in gc.get_objects() if issubclass(type(each), DistributedDataParallel)),
+        _in_memory(),
         # Fixing one is a collective, so all ranks must take them in one order.
         key=lambda each: [(name, tuple(p.shape)) for name, p in each.named_parameters()],
     )

@@ -74,7 +74,7 @@ class Job:
         for name, value in state.items():
             if not is_restorable(value):
                 raise StateError(f"{name} can't be restored in place. Put it in a dict")
-        wrappers = _ddp.wrappers() if ranks > 1 else []
+        wrappers = _ddp.wrappers(state.values()) if ranks > 1 else []
         state = {**state, _RANDOM: self._random}
         self._snapshots = Snapshots(self._job, state, rank, ranks, wrappers)
         for wrapper in wrappers:

@@ -2,6 +2,8 @@
 
 import atexit
 import collections
+import contextlib
+import gc
 import itertools
 import json
 import operator
@@ -224,6 +226,19 @@ def _unheld_tensors(
     return list(unheld)
 
 
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """A load's many short-lived objects would set off a pass over all of the program's."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def load(
     state: MutableMapping[Any, Any],
     path: Location,
@@ -254,6 +269,7 @@ def load(
     Restorer(template.objects, tensors).restore(state, skeleton)
 
 
+@_without_collection()
 def read(path: Location, *, step: int | None = None, rank: int = 0) -> dict[Any, Any]:
     """All of a checkpoint, with whole tensors on the CPU and the per-rank values of `rank`."""
     _own_saver().wait()
