@@ -5,12 +5,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <optional>
-#include <sstream>
 #include <thread>
 
 #include "base/error.h"
+#include "base/visible_gpus.h"
 
 // The library's function of this name, with the type that the header gives it.
 #define NVML(name) reinterpret_cast<decltype(&(name))>(find(#name))
@@ -62,16 +61,14 @@ std::vector<Gpu> accessible_gpus() {
 
 // As for CUDA, an entry is a number or the start of a UUID, and the first bad one ends the list.
 std::vector<Gpu> visible_among(std::vector<Gpu> gpus) {
-  const char* const list = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (list == nullptr) {
+  const auto entries = visible_gpus();
+  if (!entries) {
     return gpus;
   }
   std::vector<Gpu> visible;
-  std::istringstream entries(list);
-  for (std::string entry; std::getline(entries, entry, ',');) {
-    const auto found = std::ranges::find_if(gpus, [&](const Gpu& gpu) {
-      return gpu.number == entry || (!entry.empty() && gpu.uuid.starts_with(entry));
-    });
+  for (const std::string& entry : *entries) {
+    const auto found = std::ranges::find_if(
+        gpus, [&](const Gpu& gpu) { return gpu.number == entry || gpu.uuid.starts_with(entry); });
     if (found == gpus.end()) {
       break;
     }

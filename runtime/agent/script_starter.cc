@@ -1,30 +1,27 @@
 #include "runtime/agent/script_starter.h"
 
 #include <csignal>
-#include <cstdlib>
-#include <sstream>
+#include <list>
 #include <utility>
 
 #include "base/log.h"
+#include "base/visible_gpus.h"
 #include "runtime/agent/log_relay.h"
 #include "runtime/agent/warm_host.h"
 
 namespace backstay::agent {
 namespace {
 
-// By then a launch's ranks are past their start, which forking would slow.
+// By then a launch's ranks are past their start, which forking or ending a copy would slow.
 constexpr Seconds kRefillDelay{2};
 
 // The `index`th of the GPUs that we can see.
 std::string visible_gpu(int index) {
-  const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  std::istringstream names(visible != nullptr ? visible : "");
-  std::string name = std::to_string(index);
-  for (int each = 0; visible != nullptr && each <= index; ++each) {
-    name.clear();
-    std::getline(names, name, ',');
+  const auto visible = visible_gpus();
+  if (!visible) {
+    return std::to_string(index);
   }
-  return name;
+  return index < std::ssize(*visible) ? (*visible)[index] : "";
 }
 
 class ScriptStarter final : public Starter {
@@ -37,6 +34,12 @@ class ScriptStarter final : public Starter {
   }
 
   void service() override {
+    old_stores_.remove_if([](OldStore& store) {
+      if (now() - store.since >= kRefillDelay) {
+        store.process.signal(SIGKILL);
+      }
+      return store.process.ended().has_value();
+    });
     if (!host_) {
       return;
     }
@@ -77,8 +80,8 @@ class ScriptStarter final : public Starter {
 
   void close_rendezvous() override {
     if (store_) {
-      store_->process.signal(SIGKILL);
-      old_store_.emplace(std::move(*store_));
+      store_->process.signal(SIGSTOP);
+      old_stores_.push_back({std::move(store_->process), now()});
       store_.reset();
     }
   }
@@ -116,6 +119,12 @@ class ScriptStarter final : public Starter {
   }
 
  private:
+  // Stopped, and yet to be killed.
+  struct OldStore {
+    Process process;
+    Instant since;
+  };
+
   // One may have to be the store.
   int copies_for_a_launch() const { return options_.spec.ranks_per_node + 1; }
 
@@ -141,7 +150,7 @@ class ScriptStarter final : public Starter {
     set("TORCHELASTIC_MAX_RESTARTS", options_.spec.max_restarts);
     set("TORCHELASTIC_RUN_ID", script_.run_id);
     if (script_.virtual_local_rank) {
-      set("CUDA_VISIBLE_DEVICES", visible_gpu(local_rank));
+      set(kVisibleGpusVariable, visible_gpu(local_rank));
     }
     return settings;
   }
@@ -151,8 +160,7 @@ class ScriptStarter final : public Starter {
   LogRelay relay_;
   std::optional<WarmHost> host_;
   std::optional<WarmHost::Copy> store_;
-  // Killed, and kept so that nothing waits for it to go.
-  std::optional<WarmHost::Copy> old_store_;
+  std::list<OldStore> old_stores_;
   std::optional<Instant> started_at_;
 };
 

@@ -24,7 +24,7 @@ class Starter {
   virtual void refill(int /*nodes*/, bool /*for_all*/) {}
   // Whether start() can be called for all of the node's ranks.
   virtual bool is_ready() const { return true; }
-  // Ends any earlier launch's store, and opens one for the next.
+  // Opens a store for the next launch, which serves until it is closed.
   virtual proto::Rendezvous open_rendezvous() { return {}; }
   virtual void close_rendezvous() {}
 

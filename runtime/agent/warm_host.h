@@ -12,7 +12,7 @@
 namespace backstay::agent {
 
 // A Python process that has imported PyTorch, and the copies of it that stand by to become ranks.
-// They are this process's children. python/backstay/_host.py is the other side. No call blocks.
+// They are this process's children. python/host.py is the other side. No call blocks.
 class WarmHost {
  public:
   // One copy. It does nothing until it is given an order.
