@@ -14,6 +14,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import os
+import re
 import runpy
 import signal
 import socket
@@ -44,6 +45,11 @@ LOAD_TIME_VARIABLES = (
     *("OPENBLAS_", "PYTORCH_", "TORCH"),
 )
 CUDA_NOT_INITIALIZED = 3
+MADV_POPULATE_READ, MADV_POPULATE_WRITE = 22, 23
+# The top byte of a page's entry in /proc/PID/pagemap: present, and a file's or this process's own.
+PAGE_RUNS = {MADV_POPULATE_READ: rb"[\xa0\xa1]+", MADV_POPULATE_WRITE: rb"\x81+"}
+# Bounds the memory that a copy takes as it stands by, and the part of a mapping that it looks at.
+MOST_FAULTED_IN = 256 << 20
 
 
 def send(channel: socket.socket, text: str) -> None:
@@ -94,10 +100,35 @@ def preload(modules: list[str]) -> str | None:
     return "the modules that were imported ahead initialise CUDA" if cuda_is_initialised() else None
 
 
+def resident_pages(pid: int) -> int:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/statm") as file:
+        return int(file.read().split()[1])
+    return 0
+
+
+def fault_in_like(sibling: int) -> None:
+    """Takes now the page faults that another copy has taken, which are half of a script's start."""
+    page = os.sysconf("SC_PAGESIZE")
+    madvise = ctypes.CDLL(None).madvise
+    madvise.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
+    left = most = MOST_FAULTED_IN // page
+    with open("/proc/self/maps", "rb") as maps, open(f"/proc/{sibling}/pagemap", "rb") as pagemap:
+        for bounds in re.findall(rb"^(\w+)-(\w+) r..p", maps.read(), re.MULTILINE):
+            first, end = (int(bound, 16) // page for bound in bounds)
+            flags = os.pread(pagemap.fileno(), 8 * min(end - first, most), 8 * first)[7::8]
+            for advice, pattern in PAGE_RUNS.items():
+                for run in re.finditer(pattern, flags):
+                    if (left := left - len(run[0])) < 0:
+                        return
+                    madvise((first + run.start()) * page, len(run[0]) * page, advice)
+
+
 def fork_copies(agent: socket.socket) -> socket.socket:
     """Returns only in a copy, with its socket. Its parent exits, so it is the agent's child."""
+    copies: list[int] = []
     while True:
         _, (descriptor,) = receive(agent)
+        copies = sorted(filter(resident_pages, copies), key=resident_pages)
         reader, writer = os.pipe()
         middle = os.fork()
         if middle == 0:
@@ -109,13 +140,17 @@ def fork_copies(agent: socket.socket) -> socket.socket:
                 os.close(writer)
                 agent.close()
                 os.set_inheritable(descriptor, False)
+                with contextlib.suppress(OSError, IndexError):
+                    fault_in_like(copies[-1])
                 return socket.socket(fileno=descriptor)
             os._exit(0)
         os.close(writer)
         os.close(descriptor)
         os.waitpid(middle, 0)
-        with open(reader) as pid:
-            send(agent, pid.read() or "there is no room for another process")
+        with open(reader) as file:
+            pid = file.read()
+        send(agent, pid or "there is no room for another process")
+        copies += [int(pid)] if pid else []
 
 
 def serve_store(listener: int) -> NoReturn:

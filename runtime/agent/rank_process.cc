@@ -8,6 +8,7 @@
 
 #include "base/socket.h"
 #include "base/units.h"
+#include "runtime/rank/lifeline.h"
 
 namespace backstay::agent {
 namespace {
@@ -52,6 +53,9 @@ void RankProcess::list_sockets(std::vector<int>& numbers) const {
       numbers.push_back(each->socket().get());
     }
   }
+  if (watch_ && !watch_has_ended_) {
+    numbers.push_back(watch_->bell().get());
+  }
 }
 
 void RankProcess::signal(int number) const {
@@ -61,7 +65,22 @@ void RankProcess::signal(int number) const {
 }
 
 bool RankProcess::has_ended() {
-  return process_ ? process_->ended().has_value() : channel_.closed();
+  if (!process_) {
+    return channel_.closed();
+  }
+  watch_has_ended_ = watch_ && watch_->has_ended();
+  return process_->ended() && !(watch_ && watch_->is_looking());
+}
+
+bool RankProcess::is_dying() {
+  return end() && end()->signal != 0;
+}
+
+std::optional<ProcessEnd> RankProcess::end() {
+  if (process_ && process_->ended()) {
+    return process_->ended();
+  }
+  return watch_ ? watch_->foreseen_end() : std::nullopt;
 }
 
 bool RankProcess::has_ended_well() {
@@ -73,14 +92,14 @@ bool RankProcess::has_ended_well() {
 }
 
 void RankProcess::assign(const rank::Placement& placement, Instant now) {
-  const Fd memory = create_shared_memory("backstay-pulse", sizeof(rank::Pulse));
-  pulse_ = Mapping::shared(memory, "a rank's pulse");
+  const Fd memory = create_shared_memory("backstay-pulse", sizeof(rank::PulsePage));
+  pulse_ = std::make_shared<Mapping>(Mapping::shared(memory, "a rank's pulse"));
   last_beat_ = last_collective_ = now;
   channel_.send(rank::Assign{placement}, std::array{memory.get()});
 }
 
 int RankProcess::stop_signal() {
-  const int fatal = process_ && process_->ended() ? process_->ended()->signal : 0;
+  const int fatal = end().value_or(ProcessEnd()).signal;
   return fatal == SIGTERM || fatal == SIGUSR1 ? fatal : pulse().signal.load();
 }
 
@@ -106,14 +125,17 @@ Verdict RankProcess::post_mortem() {
   if (!process_) {
     return {FaultKind::rank_failed, "ended before its training did"};
   }
-  const ProcessEnd end = *process_->ended();
-  return {end.signal != 0 ? FaultKind::rank_killed : FaultKind::rank_failed, end.describe()};
+  const ProcessEnd how = *end();
+  return {how.signal != 0 ? FaultKind::rank_killed : FaultKind::rank_failed, how.describe()};
 }
 
 std::optional<Verdict> RankProcess::examine(Instant now) {
   // Its user may be debugging it.
   if (!process_) {
     return std::nullopt;
+  }
+  if (!watch_ && has_joined()) {
+    watch_.emplace(pid_, pulse_);
   }
   if (const std::int64_t count = pulse().collectives; std::exchange(collectives_, count) != count) {
     last_collective_ = now;
@@ -143,7 +165,7 @@ std::optional<Verdict> RankProcess::examine(Instant now) {
 }
 
 const rank::Pulse& RankProcess::pulse() const {
-  return *reinterpret_cast<const rank::Pulse*>(pulse_.bytes().data());
+  return *reinterpret_cast<const rank::Pulse*>(pulse_->bytes().data());
 }
 
 }  // namespace backstay::agent

@@ -7,6 +7,7 @@
 
 #include "base/mapping.h"
 #include "base/process.h"
+#include "runtime/agent/death_watch.h"
 #include "runtime/rank/channel.h"
 #include "runtime/report/event.h"
 
@@ -46,6 +47,8 @@ class RankProcess {
   void signal(int number) const;
   bool is_stopped() const { return process_ && process_->stopped(); }
   bool has_ended();
+  // A signal is ending it, though it may still hold its memory, its ports and its files.
+  bool is_dying();
   // With status 0 or, for a guest, by its own word.
   bool has_ended_well();
 
@@ -69,15 +72,20 @@ class RankProcess {
   // For a living process: a verdict if it stays stopped, has lost its heartbeat, or is taking too
   // long to exit.
   std::optional<Verdict> examine(Instant now);
-  // For one that has ended, or is failing.
+  // For one that has ended, or is dying or failing.
   Verdict post_mortem();
 
  private:
+  std::optional<ProcessEnd> end();
+
   rank::Channel channel_;
   std::optional<rank::Channel> last_words_;
   std::optional<Process> process_;
   int pid_;
-  Mapping pulse_;
+  std::shared_ptr<const Mapping> pulse_;
+  // From its first beat on.
+  std::optional<DeathWatch> watch_;
+  bool watch_has_ended_ = false;
   std::uint64_t beats_ = 0;
   Instant last_beat_;
   std::int64_t collectives_ = 0;

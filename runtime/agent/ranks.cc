@@ -60,6 +60,7 @@ void Ranks::service(Instant now) {
     }
     // Known first, so that a dead rank's last words are all read before it is judged.
     const bool ended = seat.process->has_ended();
+    const bool dead = ended || seat.process->is_dying();
     while (auto delivery = seat.process->channel().receive()) {
       hear(seat, std::move(delivery->message), now);
     }
@@ -68,7 +69,7 @@ void Ranks::service(Instant now) {
     }
     seat.process->hear_last_words(now);
     if (!seat.condemned) {
-      judge(seat, ended, now);
+      judge(seat, dead, now);
     } else if (seat.is_exiting && seat.process->examine(now)) {
       seat.process->signal(SIGKILL);
     }
@@ -83,18 +84,18 @@ void Ranks::service(Instant now) {
   starter_->service();
 }
 
-void Ranks::judge(Seat& seat, bool ended, Instant now) {
+void Ranks::judge(Seat& seat, bool dead, Instant now) {
   const bool is_failing =
       options_.spec.runs_script() && seat.process->failing_for(now) >= kTimeForACauseToShow;
   if (options_.spec.runs_script() && seat.process->has_ended_well()) {
     on_exit(seat);
   } else if (seat.sentence) {
-    if (ended || now >= seat.sentence_due) {
+    if (dead || now >= seat.sentence_due) {
       condemn(seat, *seat.sentence);
     }
-  } else if (ended || is_failing) {
+  } else if (dead || is_failing) {
     // A script's peers would fail in turn, and might be gone first. So its exit isn't awaited.
-    seat.is_exiting = !ended;
+    seat.is_exiting = !dead;
     condemn(seat, fault_of(seat.process->post_mortem()));
   } else if (const auto verdict = seat.process->examine(now)) {
     condemn(seat, fault_of(*verdict));

@@ -93,7 +93,7 @@ class Ranks final : public RankControl {
   std::optional<Verdict> judge_progress(const Seat& seat, Instant now) const;
   void clear();
   void launch(const proto::Launch& order, Instant now);
-  void judge(Seat& seat, bool ended, Instant now);
+  void judge(Seat& seat, bool dead, Instant now);
   void sentence(Seat& seat, proto::Fault fault, Instant now);
   void condemn(Seat& seat, proto::Fault fault);
   void broadcast(const rank::Message& message);

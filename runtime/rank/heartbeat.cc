@@ -1,5 +1,4 @@
 #include "runtime/rank/heartbeat.h"
-#include "runtime/rank/stack.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -11,6 +10,9 @@
 #include <csignal>
 #include <cstdlib>
 #include <utility>
+
+#include "runtime/rank/lifeline.h"
+#include "runtime/rank/stack.h"
 
 namespace backstay::rank {
 namespace {
@@ -155,6 +157,7 @@ std::optional<Delivery> Heartbeat::listen() {
 }
 
 void Heartbeat::run() {
+  const std::lock_guard alive(reinterpret_cast<PulsePage*>(pulse_.bytes().data())->lifeline);
   while (!closing_) {
     ++pulse().beats;
     if (stop_signal != 0) {
