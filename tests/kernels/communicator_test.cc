@@ -142,6 +142,8 @@ TEST(GlooTest, SumsAreTakenInRankOrderAndRoundedOnce) {
   // 256 + 1 + 1 is 258, though bf16 has no 257.
   expect_sum<std::uint16_t>(DType::bf16, {0x4380, 0x3f80, 0x3f80}, 0x4381);
   expect_sum<std::uint16_t>(DType::bf16, {0x4380, 0x4040}, 0x4382);
+  // Likewise 2048 + 1 + 1 in f16.
+  expect_sum<std::uint16_t>(DType::f16, {0x6800, 0x3c00, 0x3c00}, 0x6801);
 }
 
 // One rank on the CPU, running collectives until they fail.
