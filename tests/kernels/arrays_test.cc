@@ -1,3 +1,5 @@
+#include <omp.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -153,6 +155,40 @@ TEST_P(OperatorTest, DropoutMakesTheHostsChoiceForEachRowsId) {
     }
     expect_close(array, values);
   }
+}
+
+TEST(CpuTest, SumsAreTheSameOnAnyNumberOfThreads) {
+  constexpr std::int64_t kSide = 300;
+  constexpr std::int64_t kCount = kSide * kSide;
+  Bench cpu;
+  cpu.open("cpu");
+  const auto results_on = [&](int threads) {
+    omp_set_num_threads(threads);
+    const Array all = cpu.put(Values(6 * kCount), DType::f32);
+    const auto part = [&](int index) { return all + index * kCount; };
+    cpu.run(FillNormal{all, 6 * kCount});
+    const Norm norm = {part(0),
+                       {},
+                       part(1),
+                       part(1),
+                       part(0),
+                       part(2),
+                       static_cast<float*>(part(3).data),
+                       static_cast<float*>((part(3) + kSide).data),
+                       kSide,
+                       kSide};
+    cpu.run(norm);
+    cpu.run(NormBackward{norm, part(1), part(2), part(3) + 2 * kSide, part(3) + 3 * kSide});
+    cpu.run(SumRows{part(0), part(3) + 4 * kSide, kSide, kSide});
+    for (const Fp8 fp8 : {Fp8::off, Fp8::tiles}) {
+      cpu.run(Matmul{part(0), part(1), part(fp8 == Fp8::off ? 4 : 5), kSide, kSide, kSide, false,
+                     true, false, part(1), fp8});
+    }
+    return cpu.get(all, 6 * kCount);
+  };
+  const int usual = omp_get_max_threads();
+  EXPECT_EQ(results_on(1), results_on(3));
+  omp_set_num_threads(usual);
 }
 
 TEST(DropoutTest, ChoicesHaveTheirRateAndAreIndependent) {
