@@ -52,6 +52,9 @@ struct Layout {
   // The names of the tensors of all ranks together, if the program knows them. A checkpoint with
   // any other tensor is then refused. They are neither stored nor compared.
   std::vector<std::string> model;
+  // Starts of names. A checkpoint with no tensor that starts so gives zeros for them, and one with
+  // such tensors suits a model that has none. Neither stored nor compared either.
+  std::vector<std::string> optional;
 
   std::size_t chunks() const { return divide_up(bytes, chunk_bytes); }
   bool operator==(const Layout& other) const {

@@ -36,6 +36,13 @@ void check_same_model(const Atlas& atlas, const SlotSet& slots) {
   for (const Slice& slice : layout.slices) {
     wanted.insert(slice.tensor.name);
   }
+  for (const std::string& start : layout.optional) {
+    const auto is_optional = [&](std::string_view name) { return name.starts_with(start); };
+    if (std::ranges::none_of(stored, is_optional) || std::ranges::none_of(wanted, is_optional)) {
+      std::erase_if(stored, is_optional);
+      std::erase_if(wanted, is_optional);
+    }
+  }
   std::vector<std::string> differences;
   if (const std::string missing = list_extra(wanted, stored); !missing.empty()) {
     differences.push_back("it has no tensor " + missing);
@@ -81,7 +88,16 @@ std::vector<std::string> reshard_piece(SlotSet& slots, Store& store, CheckpointI
   check_same_model(reader.atlas(), slots);
   const int index = slots.evict_for(id);
   const auto slot = slots.slot(index);
-  reader.read(fitted(layout.slices, reader.atlas()), slot->state());
+  std::vector<Slice> slices = fitted(layout.slices, reader.atlas());
+  // Only optional tensors can be absent by now.
+  std::erase_if(slices, [&](const Slice& slice) {
+    const bool is_absent = reader.atlas().find(slice.tensor) == nullptr;
+    if (is_absent) {
+      std::ranges::fill(slot->state().subspan(slice.offset, slice.bytes()), std::byte{0});
+    }
+    return is_absent;
+  });
+  reader.read(slices, slot->state());
   for (std::size_t chunk = 0; chunk < layout.chunks(); ++chunk) {
     const Bytes rest = slot->state().subspan(chunk * layout.chunk_bytes);
     slot->checksums()[chunk] = checksum(rest.first(std::min(layout.chunk_bytes, rest.size())));

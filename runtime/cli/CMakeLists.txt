@@ -4,7 +4,7 @@ find_package(nlohmann_json REQUIRED)
 add_executable(backstay
   data_command.cc
   checkpoint_dir.cc ckpt_check.cc ckpt_exchange.cc ckpt_flags.cc ckpt_inspect.cc
-  coordinator_command.cc drill_command.cc drill_report.cc job_flags.cc main.cc
+  coordinator_command.cc drill_command.cc drill_report.cc dry_run.cc job_flags.cc main.cc
   operator_commands.cc progress_bar.cc run_command.cc run_flags.cc scribe_command.cc slurm.cc
   start_job.cc train_command.cc)
 target_link_libraries(backstay

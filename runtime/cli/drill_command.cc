@@ -35,10 +35,7 @@ constexpr std::int64_t kFewestStepsPerFault = 3;
 constexpr Seconds kFrozenSpell{7};
 
 struct DrillFlags {
-  DrillFlags() {
-    job.timeout_floor = "3";
-    training.max_steps = 0;
-  }
+  DrillFlags() { job.timeout_floor = "3"; }
 
   JobFlags job;
   train::TrainOptions training;
@@ -67,28 +64,31 @@ void apply_defaults(DrillFlags& flags) {
   if (!job.local_dir.empty()) {
     set_interval(ckpt::Tier::local, kStepsPerFault);
   }
-  train::TrainOptions& training = flags.training;
-  training.mock_data = training.mock_data || training.data_path.empty();
-  training.check_weights_interval = 1;
-  if (training.max_steps == 0) {
-    training.max_steps = kCalmSteps + kStepsPerFault * flags.faults;
-  } else if (const auto least = kCalmSteps + kFewestStepsPerFault * flags.faults;
-             training.max_steps < least) {
+  train::FlagValues& given = flags.training.given;
+  if (!given.contains("--data-path")) {
+    given["--mock-data"] = "true";
+  }
+  given["--check-weights-interval"] = "1";
+  given.erase("--dry-run");
+  given.try_emplace("--max-steps", std::to_string(kCalmSteps + kStepsPerFault * flags.faults));
+  if (const auto least = kCalmSteps + kFewestStepsPerFault * flags.faults;
+      std::stod(given["--max-steps"]) < least) {
     throw InputError("{} need a --max-steps of at least {}", format_count(flags.faults, "fault"),
                      least);
   }
 }
 
 // Every kind comes once before any comes again. It is a function of the flags alone.
-std::vector<std::string> plan_storm(const DrillFlags& flags, int ranks) {
+std::vector<std::string> plan_storm(const DrillFlags& flags, const coordinator::JobSpec& spec) {
+  const int ranks = spec.ranks();
   std::vector<std::string> kinds = flags.kinds;
   for (const FaultKind kind : coordinator::Injection::kinds()) {
     if (flags.kinds.empty() && (kind != FaultKind::bit_flip || ranks > 1)) {
       kinds.emplace_back(report::name_of(kind));
     }
   }
-  std::mt19937_64 random(flags.training.seed);
-  const std::int64_t spacing = (flags.training.max_steps - kCalmSteps) / flags.faults;
+  std::mt19937_64 random(std::stoll(spec.recipe.identity.at("--seed")));
+  const std::int64_t spacing = (spec.last_step.value - kCalmSteps) / flags.faults;
   std::vector<std::string> left;
   std::vector<std::string> injections;
   for (int fault = 0; fault < flags.faults; ++fault) {
@@ -156,7 +156,7 @@ ExitStatus run_drill(DrillFlags flags) {
   }
   JobFlags storm = flags.job;
   storm.job_name = *flags.job.job_name + "-storm";
-  std::ranges::move(plan_storm(flags, calm_job.spec.ranks()), std::back_inserter(storm.injections));
+  std::ranges::move(plan_storm(flags, calm_job.spec), std::back_inserter(storm.injections));
   const agent::AgentOptions storm_job = resolve_training_job(storm, flags.training);
   if (agent::preflight(storm_job)) {
     throw InputError("drill {} has been run already. Give another --job-name", *flags.job.job_name);

@@ -1,16 +1,21 @@
 find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
 
 # What the command line needs to know of the trainer, without its kernels.
 add_library(backstay_train_options STATIC
-  flags.cc gpu_presence.cc options.cc parameters.cc resolve.cc text_file.cc)
+  bindings.cc command_line.cc flags.cc footprint.cc gpu_presence.cc options.cc parameters.cc
+  presets.cc resolve.cc shard.cc optimizer/learning_rate.cc
+  parallel/fit.cc parallel/layout.cc parallel/schedule.cc)
 target_link_libraries(backstay_train_options
-  PUBLIC backstay_base
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PUBLIC backstay_base backstay_ckpt backstay_train_data
+  PRIVATE CLI11::CLI11)
 
 add_library(backstay_train STATIC
-  bad_numbers.cc data.cc model.cc peers.cc shard.cc state_keeper.cc traffic.cc trainer.cc)
-target_link_libraries(backstay_train PUBLIC backstay_train_options backstay_kernels backstay_ckpt)
+  bad_numbers.cc feed.cc trainer.cc
+  model/attention.cc model/chunk.cc model/dispatch.cc model/experts.cc model/feed_forward.cc
+  model/head_exchange.cc model/linear.cc model/model.cc model/residual.cc model/routing.cc
+  model/vocabulary.cc
+  optimizer/optimizer.cc optimizer/state_keeper.cc parallel/peers.cc parallel/traffic.cc)
+target_link_libraries(backstay_train PUBLIC backstay_train_options backstay_kernels)
 
 add_executable(backstay-trainer main.cc)
 target_link_libraries(backstay-trainer PRIVATE backstay_train backstay_rank)

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
 #include "base/error.h"
 #include "runtime/rank/client.h"
+#include "runtime/train/parallel/layout.h"
 
 namespace backstay::train {
 
@@ -20,13 +22,15 @@ class BadNumbers : public Error {
 struct Share {
   double loss = 0;
   double squared_gradients = 0;
-  // Of the weights that it computed with, on the steps that check them.
-  std::uint32_t weights_checksum = 0;
+  // Of the weights that it computed with, by their circle of holders, on the steps that check them.
+  std::array<std::uint32_t, kKindsOfHolders> weights_checksums = {};
   std::int32_t rank_from_one = 0;
 };
 
-// Throws BadNumbers if any share is not finite, or if the ranks' weights differ. Every rank comes
-// to the same verdict.
-void judge(Step step, std::span<const Share> shares);
+// Throws BadNumbers if a loss is not finite, or a gradient unless that `may_overflow`, or if the
+// holders of any weights differ on them. `shares` are in order of rank, and every rank comes to the
+// same verdict.
+void judge(Step step, const ParallelLayout& layout, std::span<const Share> shares,
+           bool may_overflow);
 
 }  // namespace backstay::train

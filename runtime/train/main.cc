@@ -1,4 +1,4 @@
-// The built-in trainer's rank. An agent starts it, with the resolved options as its argument.
+// The built-in trainer's rank. An agent starts it, with the resolved options as its arguments.
 
 #include <optional>
 
@@ -16,7 +16,7 @@ namespace {
 class GuardedPeers : public Peers {
  public:
   GuardedPeers(rank::Client& client, const TrainOptions& options, kernels::Device& device)
-      : Peers(options, device,
+      : Peers(options.layout, device,
               {client.placement().rank, client.placement().ranks, client.placement().address}),
         client_(client) {
     client.on_interrupt([this] { abort(); });
@@ -35,8 +35,8 @@ class GuardedPeers : public Peers {
 class Standby {
  public:
   // A GPU is opened only once the rank is known, so that a standby holds none of its memory.
-  explicit Standby(const std::string& json)
-      : options_(from_json(json)), backend_(kernels::load_backend(options_.device)) {
+  explicit Standby(std::span<const std::string> arguments)
+      : options_(from_arguments(arguments)), backend_(kernels::load_backend(options_.device)) {
     if (options_.device == "cpu") {
       open_device(0);
     }
@@ -44,20 +44,21 @@ class Standby {
 
   // The agent ends the process when the job is over.
   [[noreturn]] void serve(rank::Client& client) {
-    if (client.placement().ranks != options_.ranks) {
-      throw Error("the training options are for {} ranks, but the job has {}", options_.ranks,
-                  client.placement().ranks);
+    if (client.placement().ranks != options_.layout.ranks) {
+      throw Error("the training options are for {} ranks, but the job has {}",
+                  options_.layout.ranks, client.placement().ranks);
     }
     if (!device_) {
       open_device(rank::gpu_index(client.placement()));
     }
+    const Rank rank = client.placement().rank;
     const ckpt::Layout layout = trainer_->place(
-        client.placement().rank,
-        [&client](const rank::Draft& draft, Seconds cost) { client.publish(draft, cost); });
+        rank, [&client](const rank::Draft& draft, Seconds cost) { client.publish(draft, cost); });
     // Kept after the last step, whose collectives other ranks may still be in.
     std::optional<GuardedPeers> peers;
     while (true) {
-      const rank::Start start = client.join(layout, {options_.shard_of(client.placement().rank)});
+      const rank::Start start =
+          client.join(layout, {options_.layout.piece_of(rank), options_.layout.group_of(rank)});
       try {
         const Step last = std::max(start.step, Step(options_.max_steps));
         if (start.step < last) {
@@ -78,7 +79,7 @@ class Standby {
   void open_device(int index) {
     device_ = backend_.open(index);
     if (!device_->is_host()) {
-      kernels::self_check(*device_, options_.precision());
+      kernels::self_check(*device_, options_.precision(), options_.fp8);
     }
     trainer_.emplace(options_, *device_);
   }
@@ -93,13 +94,19 @@ class Standby {
   void train(rank::Client& client, Peers& peers, const rank::Start& start, Step last) try {
     peers.connect([&](const std::string& card) { return client.exchange(card); });
     trainer_->resume(start.state, client.slots(), start.amendments);
-    const Trainer::Mark mark = [&](rank::Activity activity) { client.mark(activity); };
+    const Mark mark = [&](rank::Activity activity) { client.mark(activity); };
     for (Step step = start.step + 1; step <= last; step = step + 1) {
-      device_->set_profiling(options_.profiles(step.value));
+      device_->set_profiling(options_.profiles(step.value, client.placement().rank));
       const kernels::ProfileRange range(*device_, "step");
       trainer_->corrupt(client.take_corruption());
       const double loss = trainer_->compute(step, peers, mark);
+      for (const auto& [name, value] : trainer_->figures(step)) {
+        client.record(name, value);
+      }
       trainer_->update(client.acquire(step, step == last));
+      if (options_.evaluates(step.value)) {
+        evaluate(client, peers, mark, step == last);
+      }
       if (step == last) {
         trainer_->flush();
       }
@@ -109,17 +116,26 @@ class Standby {
     throw rank::Interrupted("{}", error.what());
   }
 
+  void evaluate(rank::Client& client, Peers& peers, const Mark& mark, bool is_last) {
+    client.enter_phase("eval");
+    client.record("validation_loss", trainer_->evaluate(data::Split::validation, peers, mark));
+    if (is_last && trainer_->has(data::Split::test)) {
+      client.record("test_loss", trainer_->evaluate(data::Split::test, peers, mark));
+    }
+    client.leave_phase();
+  }
+
   const TrainOptions options_;
   kernels::Backend& backend_;
   std::unique_ptr<kernels::Device> device_;
   std::optional<Trainer> trainer_;
 };
 
-ExitStatus run(const std::string& json) {
+ExitStatus run(const std::vector<std::string>& arguments) {
   std::optional<Standby> standby;
   std::exception_ptr set_up_failure;
   try {
-    standby.emplace(json);
+    standby.emplace(arguments);
   } catch (const std::exception&) {
     // Only a client can tell the agent why.
     set_up_failure = std::current_exception();
@@ -145,10 +161,10 @@ ExitStatus run(const std::string& json) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 2) {
+    if (argc < 2) {
       throw backstay::InputError("this program is started by `backstay train`; run that");
     }
-    return static_cast<int>(backstay::train::run(argv[1]));
+    return static_cast<int>(backstay::train::run({argv + 1, argv + argc}));
   } catch (const std::exception& error) {
     backstay::log_error(error.what());
     return static_cast<int>(backstay::exit_status_of(error));

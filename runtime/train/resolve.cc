@@ -1,89 +1,113 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/error.h"
 #include "base/units.h"
 #include "runtime/train/flags.h"
+#include "runtime/train/footprint.h"
 #include "runtime/train/gpu_presence.h"
 #include "runtime/train/options.h"
-#include "runtime/train/parameters.h"
-#include "runtime/train/text_file.h"
+#include "runtime/train/parallel/fit.h"
+#include "runtime/train/presets.h"
 
 namespace backstay::train {
 namespace {
 
-struct Preset {
-  Architecture architecture;
-  std::int64_t global_batch = 0;
-};
-
-Preset preset_named(const std::string& name) {
-  if (name == "tiny") {
-    return {
-        {.layers = 4, .hidden = 256, .heads = 4, .ffn = 704, .vocabulary = 256, .sequence = 128},
-        8};
-  }
-  if (name == "small") {
-    return {{.layers = 12,
-             .hidden = 768,
-             .heads = 12,
-             .ffn = 2048,
-             .vocabulary = 32000,
-             .sequence = 256},
-            2};
-  }
-  throw InputError("--model: there is no preset '{}'; choose tiny or small", name);
+bool inherits_model(const TrainOptions& options) {
+  return !options.given.contains("--model") && options.inherited.contains("--num-layers");
 }
 
-void default_to(std::int64_t& size, std::int64_t fallback) {
-  if (size == 0) {
-    size = fallback;
+// The preset, then the checkpoint and the tokenizer, then the user.
+void apply_flags(TrainOptions& options) {
+  const std::vector<Flag> flags = flags_of(options);
+  options.model = model_name(options);
+  assign(flags, preset_named(options.model).flags);
+  if (inherits_model(options)) {
+    options.architecture = architecture_in(options.inherited);
   }
-}
-
-// The largest micro-batch that divides a rank's samples and keeps activations modest.
-std::int64_t default_micro_batch(std::int64_t samples, std::int64_t sequence) {
-  constexpr std::int64_t kMostTokens = 2048;
-  std::int64_t size = std::min(samples, kMostTokens / sequence);
-  while (size > 1 && samples % size != 0) {
-    --size;
+  if (const auto batch = options.inherited.find("--global-batch-size");
+      options.global_batch == 0 && batch != options.inherited.end()) {
+    assign(flags, {*batch});
   }
-  return std::max<std::int64_t>(size, 1);
-}
-
-void apply_defaults(TrainOptions& options, int ranks) {
-  const Preset preset = preset_named(options.model);
+  assign(flags, options.given);
+  if (options.given.contains("--data-path") && !options.given.contains("--mock-data")) {
+    options.data.mock = false;
+  }
   Architecture& shape = options.architecture;
-  for (const auto size : {&Architecture::layers, &Architecture::hidden, &Architecture::heads,
-                          &Architecture::ffn, &Architecture::vocabulary, &Architecture::sequence}) {
-    default_to(shape.*size, preset.architecture.*size);
+  if (!inherits_model(options) && !options.given.contains("--vocab-size")) {
+    const std::int64_t tokens = data::vocabulary_of(options.data);
+    shape.vocabulary = tokens > 0 ? tokens : shape.vocabulary;
   }
-  default_to(shape.query_groups, options.group_query_attention ? 1 : shape.heads);
-  default_to(options.global_batch, preset.global_batch);
-  default_to(options.micro_batch,
-             default_micro_batch(options.global_batch / ranks, shape.sequence));
-  options.bf16 = options.bf16 || !options.fp32;
+  if (shape.query_groups == 0 && options.group_query_attention) {
+    shape.query_groups = 1;
+  }
+  // Rotary positions have no table for a checkpoint's length to be the limit of.
+  if (shape.positions == Positions::rotary &&
+      !options.given.contains("--max-position-embeddings")) {
+    shape.max_positions = std::max(shape.max_positions, shape.sequence);
+  }
+}
+
+void apply_defaults(TrainOptions& options) {
+  constexpr std::int64_t kEvalBatches = 100;
+  const auto is_given = [&](const char* name) { return options.given.contains(name); };
+  options.bf16 = options.bf16 || !(options.fp16 || options.fp32);
   if (options.device.empty()) {
     options.device = count_gpus() > 0 ? "cuda" : "cpu";
   }
+  if (is_given("--eval-interval") && !is_given("--eval-iters")) {
+    options.eval_batches = kEvalBatches;
+  }
+  if (options.profile && !is_given("--profile-step-end")) {
+    options.profile_start = is_given("--profile-step-start") ? options.profile_start : 10;
+    options.profile_end = options.profile_start + 2;
+  }
 }
 
-void check_values(TrainOptions& options) {
-  for (const Flag& flag : flags_of(options)) {
-    std::string objection;
-    if (auto* const* integer = std::get_if<std::int64_t*>(&flag.value)) {
-      objection = flag.objection(static_cast<double>(**integer));
-    } else if (auto* const* real = std::get_if<double*>(&flag.value)) {
-      objection = flag.objection(**real);
-    }
-    if (!objection.empty()) {
-      throw InputError("{}: {}", flag.name, objection);
-    }
+void check_shape(const TrainOptions& options) {
+  constexpr double kMostParameters = 1e14;
+  constexpr std::int64_t kMostExperts = 1 << 18;
+  const Architecture& shape = options.architecture;
+  if (shape.layers == 0 || shape.hidden == 0 || shape.heads == 0 || shape.sequence == 0) {
+    throw InputError(
+        "the model has no shape; give --num-layers, --hidden-size, --num-attention-heads and "
+        "--seq-length, or a --model");
   }
-  if (options.bf16 && options.fp32) {
-    throw InputError("--bf16 and --fp32 exclude each other; give one");
+  if (shape.hidden % shape.heads != 0 && !options.given.contains("--kv-channels") &&
+      shape.head_size == shape.hidden / shape.heads) {
+    throw InputError("--hidden-size {} is not divisible by --num-attention-heads {}", shape.hidden,
+                     shape.heads);
+  }
+  if (shape.positions == Positions::rotary && shape.head_size % 2 != 0) {
+    throw InputError(
+        "--hidden-size {} and --num-attention-heads {} have heads of size {}, but RoPE needs an "
+        "even size",
+        shape.hidden, shape.heads, shape.head_size);
+  }
+  if (shape.heads % shape.query_groups != 0) {
+    throw InputError("--num-attention-heads {} is not divisible by --num-query-groups {}",
+                     shape.heads, shape.query_groups);
+  }
+  if (shape.sequence > shape.max_positions) {
+    throw InputError("--seq-length {} is above --max-position-embeddings {}", shape.sequence,
+                     shape.max_positions);
+  }
+  if (shape.experts > 0 && shape.picks > shape.experts) {
+    throw InputError("--moe-router-topk {} is above --num-experts {}", shape.picks, shape.experts);
+  }
+  if (parameter_count(shape) > kMostParameters || shape.layers * shape.experts > kMostExperts) {
+    throw InputError("the model does not fit the limits of {} parameters and {} experts in all",
+                     abbreviate(kMostParameters), kMostExperts);
+  }
+}
+
+void check_choices(const TrainOptions& options) {
+  if (std::ranges::count(std::array{options.bf16, options.fp16, options.fp32}, true) > 1) {
+    throw InputError("--bf16, --fp16 and --fp32 exclude each other; give one");
+  }
+  if (options.first_moments != options.second_moments) {
+    throw InputError("--exp-avg-dtype and --exp-avg-sq-dtype must be the same");
   }
   if (options.device != "cpu" && options.device != "cuda") {
     throw InputError("--device: there is no device '{}'; choose cpu or cuda", options.device);
@@ -92,99 +116,161 @@ void check_values(TrainOptions& options) {
     throw InputError("--profile-step-end must be above --profile-step-start {}",
                      options.profile_start);
   }
+  if (options.recompute_method == RecomputeMethod::block && options.recompute_layers == 0) {
+    throw InputError("--recompute-method block needs --recompute-num-layers");
+  }
+  if (options.loss_scaling.initial < options.loss_scaling.least) {
+    throw InputError("--initial-loss-scale is below --min-loss-scale");
+  }
 }
 
-void check_division(const TrainOptions& options, int ranks) {
-  const Architecture& shape = options.architecture;
-  if (shape.hidden % shape.heads != 0) {
-    throw InputError("--hidden-size {} is not divisible by --num-attention-heads {}", shape.hidden,
-                     shape.heads);
+void check_schedule(const TrainOptions& options) {
+  const LearningRate& rate = options.lr;
+  std::string in_steps;
+  std::string in_samples;
+  for (const auto& [stem, length] : {std::pair<std::string, Length>("--train", options.budget),
+                                     {"--lr-warmup", rate.warmup},
+                                     {"--lr-decay", rate.decay_length},
+                                     {"--lr-wsd-decay", rate.ending_length}}) {
+    in_steps = length.steps > 0 ? stem + "-iters" : in_steps;
+    in_samples = length.samples > 0 ? stem + "-samples" : in_samples;
+    if (length.tokens > 0 && length.steps + length.samples > 0) {
+      throw InputError("{}-tokens and {} exclude each other; give one", stem,
+                       stem + (length.steps > 0 ? "-iters" : "-samples"));
+    }
   }
-  if (shape.head_size() % 2 != 0) {
-    throw InputError(
-        "--hidden-size {} over --num-attention-heads {} gives heads of size {}, but RoPE needs an "
-        "even size",
-        shape.hidden, shape.heads, shape.head_size());
+  if (!in_steps.empty() && !in_samples.empty()) {
+    throw InputError("{} counts steps and {} counts samples; use one unit", in_steps, in_samples);
   }
-  if (shape.heads % shape.query_groups != 0) {
-    throw InputError("--num-attention-heads {} is not divisible by --num-query-groups {}",
-                     shape.heads, shape.query_groups);
+  if (rate.warmup_fraction > 0 && rate.warmup.is_given()) {
+    throw InputError("--lr-warmup-fraction and a warm-up's length exclude each other; give one");
   }
-  if (ranks % options.optimizer_replicas != 0) {
-    throw InputError("--num-optimizer-replicas {} does not divide {}", options.optimizer_replicas,
-                     format_count(ranks, "rank"));
+  if (rate.decay == Decay::wsd && !rate.ending_length.is_given()) {
+    throw InputError("--lr-decay-style WSD needs --lr-wsd-decay-iters, -samples or -tokens");
   }
-  if (const std::int64_t unit = options.micro_batch * ranks; options.global_batch % unit != 0) {
-    throw InputError(
-        "--global-batch-size {} is not divisible by {} x --micro-batch-size {}; {} would be",
-        options.global_batch, format_count(ranks, "rank"), options.micro_batch,
-        round_up(options.global_batch, unit));
+  if (rate.least > rate.most) {
+    throw InputError("--min-lr {} is above --lr {}", rate.least, rate.most);
+  }
+}
+
+// A preset's layout stands only whole, and only where it fits. Returns fit()'s answer.
+std::string choose_layout(TrainOptions& options) {
+  const FlagValues layout = preset_named(options.model).layout;
+  const auto is_given = [&](const auto& flag) { return options.given.contains(flag.first); };
+  TrainOptions preset = options;
+  assign(flags_of(preset), layout);
+  if (std::ranges::none_of(layout, is_given) && fit(preset).empty()) {
+    options = preset;
+    return "";
+  }
+  return fit(options);
+}
+
+void resolve_model(TrainOptions& options, int ranks) {
+  if (ranks < 1) {
+    throw InputError("a job needs at least one rank, not {}", ranks);
+  }
+  options = {options.given, options.inherited};
+  options.layout.ranks = ranks;
+  apply_flags(options);
+  complete(options.architecture);
+  apply_defaults(options);
+  check_shape(options);
+  check_choices(options);
+  check_schedule(options);
+}
+
+void resolve_steps(TrainOptions& options) {
+  constexpr std::int64_t kUsualSteps = 1000;
+  const std::int64_t samples =
+      options.budget.in_samples(options.global_batch, options.architecture.sequence);
+  if (options.max_steps == 0) {
+    options.max_steps = options.budget.is_given() ? samples / options.global_batch : kUsualSteps;
+  }
+  if (options.max_steps == 0) {
+    throw InputError("the budget of {} is less than one step of --global-batch-size {}",
+                     format_count(samples, "sample"), options.global_batch);
   }
 }
 
 // Counts only a rank's largest arrays, so that no job that could run is refused.
 void check_memory(const TrainOptions& options) {
-  const Architecture& shape = options.architecture;
-  const double element = size_of(options.precision());
-  const double parameters = ParameterMap(shape).count();
-  const double state =
-      parameters * (element + sizeof(float) + 3.0 * sizeof(float) / options.shards());
-  const double per_token =
-      shape.layers * (5 * shape.hidden + shape.qkv_width() + 3 * shape.ffn) + shape.vocabulary;
-  const double activations = per_token * element * options.micro_batch * shape.sequence;
   const double memory = 1.0 * sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  if (state + activations > memory) {
+  const Footprint needs = footprint_of(options, Rank(0));
+  const double state = needs.weights + needs.state;
+  if (needs.total() > memory) {
     const auto text = [](double bytes) { return format_bytes(std::min(bytes, 1e18)); };
     throw InputError(
         "the model does not fit in memory: a rank needs at least {} for parameters and {} for "
         "activations, and this machine has {}; choose a smaller {}",
-        text(state), text(activations), text(memory),
-        state > activations ? "model" : "--micro-batch-size or --seq-length");
+        text(state), text(needs.activations), text(memory),
+        state > needs.activations ? "model" : "--micro-batch-size or --seq-length");
   }
 }
 
 void resolve_data(TrainOptions& options) {
-  if (options.mock_data && !options.data_path.empty()) {
-    throw InputError("--data-path and --mock-data exclude each other; give one");
-  }
-  if (options.mock_data) {
+  if (options.dry_run && !options.has_data()) {
     return;
   }
-  if (options.data_path.empty()) {
-    throw InputError("there is no data to train on; give --data-path FILE or --mock-data");
+  data::resolve(options.data, options.sampling());
+  if (options.eval_batches > 0 &&
+      !data::open_dataset(options.data, options.sampling(), data::Split::validation)) {
+    throw InputError(
+        "there is no validation data to evaluate on; give it a share, as in --split 98,2,0, or "
+        "give --eval-iters 0");
   }
-  const Mapping file = map_text_file(options.data_path, options.architecture.sequence);
-  check_vocabulary(file.bytes(), 0, options.architecture.vocabulary, options.data_path);
-  options.data_path = std::filesystem::absolute(options.data_path);
 }
 
 }  // namespace
 
-bool divides_among(TrainOptions options, int ranks) {
-  apply_defaults(options, ranks);
-  return ranks % options.optimizer_replicas == 0 &&
-         options.global_batch % (options.micro_batch * ranks) == 0;
+std::string model_name(const TrainOptions& options) {
+  if (const auto model = options.given.find("--model"); model != options.given.end()) {
+    return model->second;
+  }
+  // Megatron requires this flag, and no preset needs it.
+  return options.given.contains("--max-position-embeddings") ? kMegatron : "tiny";
 }
 
-TrainOptions resized(TrainOptions options, int ranks, std::int64_t micro_batch) {
-  options.ranks = ranks;
-  options.micro_batch = micro_batch;
-  apply_defaults(options, ranks);
-  return options;
+bool is_dry_run(const TrainOptions& options) {
+  const auto flag = options.given.find("--dry-run");
+  return flag != options.given.end() && flag->second == "true";
+}
+
+bool divides_among(TrainOptions options, int ranks) {
+  resolve_model(options, ranks);
+  return choose_layout(options).empty();
 }
 
 void resolve(TrainOptions& options, int ranks) {
-  if (ranks < 1) {
-    throw InputError("a job needs at least one rank, not {}", ranks);
+  resolve_model(options, ranks);
+  const TrainOptions unfitted = options;
+  if (const std::string why = choose_layout(options); !why.empty()) {
+    const std::string nearest = unfitted.layout.splits_model() ? nearest_layouts(unfitted) : "";
+    throw InputError("{}{}{}", why, nearest.empty() ? "" : ". The nearest that work: ", nearest);
   }
-  options.ranks = ranks;
-  apply_defaults(options, ranks);
-  check_values(options);
-  check_division(options, ranks);
-  if (options.device == "cpu") {
+  resolve_steps(options);
+  if (options.device == "cpu" && !options.dry_run) {
     check_memory(options);
   }
   resolve_data(options);
+}
+
+TrainOptions resized(TrainOptions options, int ranks) {
+  if (ranks != options.layout.ranks && !options.given.contains("--micro-batch-size")) {
+    options.micro_batch = 0;
+  }
+  options.layout.ranks = ranks;
+  if (const std::string why = fit(options); !why.empty()) {
+    throw InputError("{}", why);
+  }
+  return options;
+}
+
+bool can_resize(const TrainOptions& options, int ranks) try {
+  resized(options, ranks);
+  return true;
+} catch (const InputError&) {
+  return false;
 }
 
 }  // namespace backstay::train

@@ -8,7 +8,8 @@ target_link_libraries(backstay_local_job
 target_compile_options(backstay_local_job PRIVATE -O1)
 
 backstay_test(train_test
-  SOURCES data_test.cc devices_test.cc options_test.cc trainer_test.cc
+  SOURCES devices_test.cc optimizer_test.cc options_test.cc parallel_test.cc schedule_test.cc
+    trainer_test.cc
   LIBRARIES backstay_local_job)
 
 add_executable(dump_training dump_training.cc)

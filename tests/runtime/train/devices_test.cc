@@ -56,9 +56,9 @@ TEST(AbortTest, WhatAnAbortedStepLeftBehindChangesNoLaterGradient) {
     trainer.compute(Step(1), peers, [](rank::Activity) {});
     return trainer.gradient_shard();
   };
-  Peers alone(options, *device, {});
+  Peers alone(options.layout, *device, {});
   const std::vector<float> wanted = gradients_with(alone);
-  Peers aborted(options, *device, {});
+  Peers aborted(options.layout, *device, {});
   aborted.abort();
   EXPECT_THROW(gradients_with(aborted), kernels::Disconnected);
   EXPECT_TRUE(gradients_with(alone) == wanted);
@@ -68,14 +68,13 @@ TEST(BadNumbersTest, AStateThatIsNotFiniteIsNeverPublished) {
   const TrainOptions options = options_with("--hidden-size 20 --ffn-hidden-size 7", 1);
   for (const char* name : {"cpu", "lagging1"}) {
     const auto device = kernels::open_test_device(name);
-    const ckpt::Layout layout =
-        Shard(ParameterMap(options.architecture), Rank(0), options).layout();
+    const ckpt::Layout layout = layout_of(options, Rank(0));
     const Mapping slot = Mapping::anonymous(layout.bytes);
     std::vector<std::uint32_t> checksums(layout.chunks());
     int published = 0;
     Trainer trainer(options, *device);
     trainer.place(Rank(0), [&](const rank::Draft&, Seconds) { ++published; });
-    Peers alone(options, *device, {});
+    Peers alone(options.layout, *device, {});
     const auto train = [&](Step step) {
       trainer.compute(step, alone, [](rank::Activity) {});
       trainer.update({step, slot.bytes(), checksums});

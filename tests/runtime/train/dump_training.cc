@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
-#include "runtime/train/data.h"
 #include "tests/runtime/train/local_job.h"
 
 namespace backstay::train {
@@ -21,7 +20,7 @@ void save(const std::filesystem::path& path, const std::vector<Element>& values)
 
 void save_batch(const std::filesystem::path& folder, const TrainOptions& options,
                 std::int64_t first_sample) {
-  const auto dataset = open_dataset(options);
+  const auto dataset = data::open_dataset(options.data, options.sampling(), data::Split::training);
   const std::int64_t sequence = options.architecture.sequence;
   std::vector<std::int32_t> tokens(tokens_per_step(options));
   std::vector<std::int32_t> targets(tokens.size());

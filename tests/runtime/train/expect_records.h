@@ -17,13 +17,17 @@ inline void expect_identical(const std::vector<StepRecord>& left,
 inline void expect_near(const Tensors& left, const Tensors& right, double error) {
   ASSERT_EQ(left.size(), right.size());
   for (const auto& [name, values] : left) {
+    // Softmax ignores it, so its gradient is nothing but rounding.
+    if (name.ends_with("k_proj.bias")) {
+      continue;
+    }
     double apart = 0;
     double size = 0;
     for (std::size_t i = 0; i < values.size(); ++i) {
       apart += std::pow(values[i] - right.at(name)[i], 2);
       size += std::pow(values[i], 2);
     }
-    EXPECT_LT(std::sqrt(apart / size), error) << name;
+    EXPECT_LE(std::sqrt(apart), error * std::sqrt(size)) << name;
   }
 }
 

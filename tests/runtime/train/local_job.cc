@@ -5,6 +5,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <bit>
 #include <cstring>
 #include <mutex>
 
@@ -16,13 +17,29 @@
 namespace backstay::train {
 namespace {
 
+float value_at(Bytes values, DType type, std::int64_t index) {
+  const std::byte* const at = &values[index * size_of(type)];
+  if (type == DType::f64) {
+    return static_cast<float>(*reinterpret_cast<const double*>(at));
+  }
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, at, size_of(type));
+  return std::bit_cast<float>(type == DType::bf16 ? bits << 16 : bits);
+}
+
 // Copies a piece's slices into whole tensors.
-void gather(const ckpt::Layout& layout, Bytes piece, Tensors& tensors) {
+void gather(const ckpt::Layout& layout, Bytes piece, Tensors& tensors, bool weights_only = false) {
   for (const ckpt::Slice& slice : layout.slices) {
-    if (slice.offset < piece.size()) {
-      std::vector<float>& tensor = tensors[slice.tensor.name];
-      tensor.resize(ckpt::element_count(slice.tensor.shape));
-      std::memcpy(&tensor[slice.first], &piece[slice.offset], slice.bytes());
+    if (weights_only && slice.tensor.name.starts_with("optimizer.")) {
+      continue;
+    }
+    std::vector<float>& tensor = tensors[slice.tensor.name];
+    tensor.resize(ckpt::element_count(slice.tensor.shape));
+    const std::int64_t top = slice.box_start.size() > 1 ? slice.box_start.front() : 0;
+    for (std::int64_t index = 0; index < slice.count; ++index) {
+      const auto [row, column] = std::div(slice.first + index, slice.box_shape.back());
+      tensor[(top + row) * slice.tensor.shape.back() + slice.box_start.back() + column] =
+          value_at(piece.subspan(slice.offset), slice.tensor.dtype, index);
     }
   }
 }
@@ -58,12 +75,16 @@ TrainOptions parse_flags(const std::string& flags, int ranks) {
   return options;
 }
 
+ckpt::Layout layout_of(const TrainOptions& options, Rank rank) {
+  return Shard(ParameterMap(options, options.layout.seat_of(rank)), rank, options).layout();
+}
+
 std::vector<StepRecord> run_local_job(const TrainOptions& options, const Conditions& conditions) {
   std::vector<StepRecord> records(options.max_steps);
   std::mutex mutex;
   const auto train = [&](Rank rank, kernels::Device& device, Peers& peers) {
     omp_set_num_threads(conditions.threads);
-    const ckpt::Layout layout = Shard(ParameterMap(options.architecture), rank, options).layout();
+    const ckpt::Layout layout = layout_of(options, rank);
     ckpt::validate(layout);
     const std::array memory = {Mapping::anonymous(layout.bytes), Mapping::anonymous(layout.bytes)};
     const std::vector slots = {memory[0].bytes(), memory[1].bytes()};
@@ -86,21 +107,25 @@ std::vector<StepRecord> run_local_job(const TrainOptions& options, const Conditi
       const rank::Draft draft = {Step(step), slots[conditions.in_place ? 0 : step % 2],
                                  std::span(checksums).first(snapshot ? checksums.size() : 0)};
       trainer->update(draft);
+      const double validation_loss =
+          options.evaluates(step)
+              ? trainer->evaluate(data::Split::validation, peers, [](rank::Activity) {})
+              : 0;
       if (step == conditions.replace_after) {
         trainer->flush();
         start_from(draft.state);
       }
       const std::lock_guard lock(mutex);
       records[step - 1].loss = loss;
-      // Gradients lie as the master weights do, which come first in a piece.
-      gather(layout, std::as_bytes(std::span(gradients)), records[step - 1].gradients);
+      records[step - 1].validation_loss = validation_loss;
+      gather(layout, std::as_bytes(std::span(gradients)), records[step - 1].gradients, true);
     }
     trainer->flush();
   };
   const auto create = [&](kernels::Device& device, const kernels::Membership& everyone) {
-    return std::make_unique<Peers>(options, device, everyone);
+    return std::make_unique<Peers>(options.layout, device, everyone);
   };
-  kernels::run_thread_ranks(conditions.device, options.ranks, create, train);
+  kernels::run_thread_ranks(conditions.device, options.layout.ranks, create, train);
   return records;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "ckpt/layout.h"
 #include "runtime/train/options.h"
 
 namespace backstay::train {
@@ -11,11 +12,15 @@ namespace backstay::train {
 // Resolved options for a command line of training flags.
 TrainOptions parse_flags(const std::string& flags, int ranks = 1);
 
+ckpt::Layout layout_of(const TrainOptions& options, Rank rank);
+
 // Whole logical tensors, by name.
 using Tensors = std::map<std::string, std::vector<float>>;
 
 struct StepRecord {
   double loss = 0;
+  // 0 unless the step evaluates.
+  double validation_loss = 0;
   // Under the names of their parameters.
   Tensors gradients;
   // Master weights and moments after the step, if it was a snapshot.

@@ -1,4 +1,4 @@
-#include "runtime/train/state_keeper.h"
+#include "runtime/train/optimizer/state_keeper.h"
 
 #include <algorithm>
 #include <future>
