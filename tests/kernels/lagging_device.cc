@@ -193,7 +193,7 @@ class LaggingCommunicator final : public Communicator {
       std::vector<std::string> firsts;
       handshakes_->connect([&](const std::string& second) {
         std::vector<std::string> seconds;
-        for (const std::string& both : exchange(first + "|" + second)) {
+        for (const std::string& both : exchange(fmt::format("{}|{}", first, second))) {
           firsts.push_back(both.substr(0, both.find('|')));
           seconds.push_back(both.substr(both.find('|') + 1));
         }
