@@ -44,7 +44,7 @@ lint: configure
 	@scripts/install-packages lint
 	@scripts/install-python $(VENV) tests/requirements.txt
 	@clang-format-16 --dry-run --Werror $(SOURCES)
-	shellcheck .ci/run scripts/* deploy/bundle/* examples/*.sh
+	shellcheck .ci/run scripts/* deploy/bundle/* deploy/slurm/* examples/*.sh
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy

@@ -10,8 +10,8 @@ foreach(path IN LISTS modules ITEMS ${PROJECT_BINARY_DIR}/bin ${PROJECT_BINARY_D
 endforeach()
 configure_file(host.py ${PROJECT_BINARY_DIR}/lib/backstay-host.py COPYONLY)
 
-add_custom_target(programs DEPENDS backstay backstay-trainer backstay_c)
-install(TARGETS backstay backstay-data backstay-trainer backstay_c)
+add_custom_target(programs DEPENDS backstay backstay-probe backstay-trainer backstay_c)
+install(TARGETS backstay backstay-data backstay-probe backstay-trainer backstay_c)
 install(FILES host.py TYPE LIB RENAME backstay-host.py)
 install(FILES ${PROJECT_SOURCE_DIR}/include/backstay.h TYPE INCLUDE)
 if(BACKSTAY_CUDA)

@@ -1,5 +1,5 @@
 add_library(backstay_agent STATIC
-  agent.cc death_watch.cc
+  agent.cc checkup.cc death_watch.cc
   election.cc gpu_health.cc holds.cc job_folder.cc local_disk.cc log_relay.cc
   machine.cc mailbox.cc node_memory.cc pipeline.cc preflight.cc rank_process.cc rank_reports.cc
   ranks.cc sabotage.cc script_starter.cc simulation.cc starter.cc steward.cc tiers.cc warm_host.cc)

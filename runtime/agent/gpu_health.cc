@@ -9,6 +9,18 @@
 
 namespace backstay::agent {
 
+std::vector<std::string> present_gpu_faults() {
+#ifdef BACKSTAY_CUDA
+  std::vector<std::string> faults;
+  for (const Nvml::Fault& fault : Nvml().wait(Seconds(0.1))) {
+    faults.push_back(fmt::format("GPU {} is lost to {}", fault.gpu, fault.cause));
+  }
+  return faults;
+#else
+  throw Error("this build has no CUDA back end");
+#endif
+}
+
 GpuHealth::GpuHealth()
     : thread_([this](const std::stop_token& stop) {
         try {

@@ -5,8 +5,12 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <vector>
 
 namespace backstay::agent {
+
+// What NVML has to say at this moment against the visible GPUs. Throws Error if it can't be used.
+std::vector<std::string> present_gpu_faults();
 
 // Listens to NVML, on a thread of its own, for errors after which a GPU needs a reset. Errors that
 // only end one process are left to the ranks' own deaths. If NVML can't be used, it says so once

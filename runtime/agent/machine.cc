@@ -56,6 +56,10 @@ std::vector<fs::path> cgroups_of(const std::string& controller) {
 
 }  // namespace
 
+std::uint64_t installed_memory() {
+  return field("/proc/meminfo", "MemTotal:") * kKiB;
+}
+
 std::uint64_t available_memory() {
   std::uint64_t available = field("/proc/meminfo", "MemAvailable:") * kKiB;
   for (const fs::path& group : cgroups_of("memory")) {

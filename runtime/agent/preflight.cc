@@ -29,6 +29,8 @@ std::vector<ckpt::Entry> entries_in(const fs::path& folder, const AgentOptions& 
   return ckpt::list_checkpoints(*ckpt::open_store(folder, options.storage_timeout));
 }
 
+}  // namespace
+
 void check_writable(const fs::path& folder, const AgentOptions& options) {
   const auto store = ckpt::open_store(folder, options.storage_timeout);
   const std::string key = fmt::format(".probe-{}-{}-{}", host_name(), getpid(), unix_seconds());
@@ -40,8 +42,6 @@ void check_writable(const fs::path& folder, const AgentOptions& options) {
                 folder.native());
   }
 }
-
-}  // namespace
 
 std::optional<Step> preflight(const AgentOptions& options) {
   const bool inside_job_dir = options.persistent_dir.native().starts_with(options.job_dir.native());

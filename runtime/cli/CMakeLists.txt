@@ -9,6 +9,8 @@ add_executable(backstay
   start_job.cc train_command.cc)
 target_link_libraries(backstay
   PRIVATE backstay_agent backstay_train_options CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_sources(backstay PRIVATE completion_command.cc doctor_command.cc)
+target_link_libraries(backstay PRIVATE backstay_doctor)
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_DEFINITIONS BACKSTAY_VERSION="${PROJECT_VERSION}")
 

@@ -6,8 +6,10 @@
 
 #include "base/log.h"
 #include "runtime/cli/ckpt_flags.h"
+#include "runtime/cli/completion_command.h"
 #include "runtime/cli/coordinator_command.h"
 #include "runtime/cli/data_command.h"
+#include "runtime/cli/doctor_command.h"
 #include "runtime/cli/drill_command.h"
 #include "runtime/cli/operator_commands.h"
 #include "runtime/cli/run_command.h"
@@ -41,6 +43,8 @@ class Commands {
     add_drill_command(app_, chosen_);
     add_ckpt_commands(app_, chosen_);
     add_data_command(app_, chosen_);
+    add_doctor_command(app_, chosen_);
+    add_completion_command(app_, chosen_);
 
     CLI::App& coordinator = add(app_, "coordinator", "Run a job's coordinator apart from its nodes",
                                 [this] { return run_coordinator(job_); });

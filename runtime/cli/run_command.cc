@@ -104,10 +104,9 @@ ExitStatus run_script(JobFlags job, const RunFlags& run) {
   }
   const bool is_laid_out = job.simulated_nodes || job.nodes || run.standalone;
   const SlurmTask task = is_laid_out ? SlurmTask() : slurm_task();
-  if (task.tasks > 1) {
-    job.nodes = std::to_string(task.tasks);
-    job.node_rank = task.number;
-  } else if (run.standalone && !job.simulated_nodes) {
+  if (!run.standalone) {
+    job = laid_out_by_slurm(job);
+  } else if (!job.simulated_nodes) {
     job.nodes.reset();
   }
   const fs::path script = run.command.front();
@@ -115,7 +114,6 @@ ExitStatus run_script(JobFlags job, const RunFlags& run) {
       resolve_script(job, run.command, run.module ? script : script.stem(), Program::script);
   if (task.tasks > task.place.hosts) {
     options.script.task = task.place;
-    options.memory_budget /= task.place.on_host;
   }
   choose_command(run, options);
   agent::Script& how = options.script;
@@ -168,6 +166,9 @@ ExitStatus attend_guest(const GuestFlags& guest) {
     agent::AgentOptions options =
         resolve_script(job, guest.command, fs::path(guest.command.at(0)).stem(), Program::guest);
     options.memory_budget /= on_host;
+    if (const auto left = time_left_in_slurm()) {
+      options.deadline = std::min(now() + *left, options.deadline.value_or(Instant::max()));
+    }
     options.script.guest_socket = guest.socket;
     options.script.guest_pid = guest.pid;
     agent::preflight(options);

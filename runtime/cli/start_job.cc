@@ -2,10 +2,14 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "base/log.h"
 #include "runtime/agent/agent.h"
+#include "runtime/agent/checkup.h"
 #include "runtime/agent/preflight.h"
 #include "runtime/agent/simulation.h"
+#include "runtime/cli/slurm.h"
 
 namespace backstay::cli {
 
@@ -16,12 +20,22 @@ std::string installed_file(const char* relative_path) {
   return path;
 }
 
-ExitStatus start_job(const JobFlags& flags, const agent::AgentOptions& options) {
+agent::AgentOptions fitted_to_host(const JobFlags& flags, agent::AgentOptions options) {
+  fit_to_slurm(flags, options);
+  if (const char* name = std::getenv("BACKSTAY_HOST"); name != nullptr && *name != '\0') {
+    options.host = name;
+  }
+  return options;
+}
+
+ExitStatus start_job(const JobFlags& flags, const agent::AgentOptions& resolved) {
+  const agent::AgentOptions options = fitted_to_host(flags, resolved);
   if (const auto step = agent::preflight(options)) {
     fmt::print("job {} finished at step {}; a higher --max-steps trains on\n", options.spec.name,
                *step);
     return ExitStatus::finished;
   }
+  agent::warn_of_findings(options);
   const agent::Outcome outcome =
       flags.simulated_nodes ? agent::simulate_nodes(options, *flags.simulated_nodes + flags.spares,
                                                     !flags.no_replace_nodes)

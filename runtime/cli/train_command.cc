@@ -2,6 +2,7 @@
 
 #include "base/units.h"
 #include "runtime/cli/dry_run.h"
+#include "runtime/cli/slurm.h"
 #include "runtime/cli/start_job.h"
 
 namespace backstay::cli {
@@ -55,7 +56,7 @@ agent::AgentOptions resolve_training_job(const JobFlags& flags, const train::Tra
 }
 
 ExitStatus run_train(const JobFlags& flags, const train::TrainOptions& training) {
-  const agent::AgentOptions job = resolve_training_job(flags, training);
+  const agent::AgentOptions job = resolve_training_job(laid_out_by_slurm(flags), training);
   return train::is_dry_run(training) ? ExitStatus::finished : start_job(flags, job);
 }
 
