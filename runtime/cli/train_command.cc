@@ -35,6 +35,9 @@ agent::AgentOptions resolve_training_job(const JobFlags& flags, const train::Tra
   }
   spec.recipe = {train::identity(training), train::settings(training)};
   spec.last_step = Step(training.max_steps);
+  const train::ParallelLayout& layout = training.layout;
+  spec.workload.stages = layout.pipeline;
+  spec.workload.lanes = layout.expert > 1 ? layout.tensor * layout.expert : 1;
   options.command = [program = installed_file("backstay-trainer"), training,
                      per_node = spec.ranks_per_node](int nodes) {
     std::vector words = train::to_arguments(train::resized(training, nodes * per_node));

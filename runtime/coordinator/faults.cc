@@ -111,7 +111,7 @@ void Coordinator::on_whereabouts(const proto::Whereabouts& answer) {
 }
 
 void Coordinator::watch_stragglers() {
-  for (const auto& [rank, ratio] : stragglers_.on_step(timeline_.now)) {
+  for (const auto& [rank, ratio] : stragglers_.on_step(timeline_.now, spec_.workload)) {
     const std::string reason = fmt::format("computes {}% more slowly than the median rank",
                                            std::lround(100 * (ratio - 1)));
     if (spec_.replace_stragglers) {

@@ -18,10 +18,11 @@ namespace backstay::coordinator {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Interval, kind, steps, time)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Injection, kind, trigger, step, time, rank, node, duration, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, stages, lanes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JobSpec, name, name_is_default, launch_id, nodes, sizes,
                                    resize_delay, ranks_per_node, spares, intervals, replicas, keep,
                                    keep_every, max_restarts, join_timeout, step_timeout,
-                                   timeout_floor, max_host_faults, replace_stragglers,
+                                   timeout_floor, max_host_faults, replace_stragglers, workload,
                                    skip_nan_batches, spike_factor, injections, recipe, program,
                                    last_step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, spec, billing)

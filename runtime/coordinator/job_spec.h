@@ -24,6 +24,15 @@ enum class Program {
   guest,
 };
 
+// Which ranks have as much to compute as each other: those of one stage, which is an equal run of
+// the ranks, whose numbers leave the same remainder by `lanes`.
+struct Workload {
+  int stages = 1;
+  int lanes = 1;
+
+  int kind_of(int rank, int ranks) const { return rank * stages / ranks * lanes + rank % lanes; }
+};
+
 // What a job is, as far as the coordinator's decisions go.
 struct JobSpec {
   std::string name;
@@ -55,6 +64,7 @@ struct JobSpec {
   Seconds timeout_floor{30};
   int max_host_faults = 3;
   bool replace_stragglers = false;
+  Workload workload;
   bool skip_nan_batches = false;
   // A loss this many times the recent median is a spike. 0 for never.
   double spike_factor = 0;

@@ -32,14 +32,20 @@ void Stragglers::note(Rank first, const proto::Progress& of_node) {
   }
 }
 
-std::vector<Stragglers::Straggler> Stragglers::on_step(Instant now) {
-  std::vector<float> sorted = seconds_;
-  const auto middle = sorted.begin() + (std::ssize(sorted) - 1) / 2;
-  std::ranges::nth_element(sorted, middle);
-  const double median = *middle;
+std::vector<Stragglers::Straggler> Stragglers::on_step(Instant now, const Workload& workload) {
+  const int ranks = std::ssize(seconds_);
+  std::vector<std::vector<float>> by_kind(workload.stages * workload.lanes);
+  for (int rank = 0; rank < ranks; ++rank) {
+    by_kind[workload.kind_of(rank, ranks)].push_back(seconds_[rank]);
+  }
+  const auto middle_of = [](auto& times) { return times.begin() + (std::ssize(times) - 1) / 2; };
+  for (std::vector<float>& times : by_kind) {
+    std::ranges::nth_element(times, middle_of(times));
+  }
   std::vector<Straggler> found;
-  for (std::size_t rank = 0; rank < records_.size(); ++rank) {
+  for (int rank = 0; rank < ranks; ++rank) {
     Record& record = records_[rank];
+    const double median = *middle_of(by_kind[workload.kind_of(rank, ranks)]);
     const bool slow = median > 0 && seconds_[rank] > kSlow * median;
     record.score = std::min(2 * kSlowSteps, record.score + (slow ? 1 : -kForgiveness));
     if (record.score <= 0) {

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/ids.h"
 #include "proto/coordinator.pb.h"
+#include "runtime/coordinator/job_spec.h"
 
 namespace backstay::coordinator {
 
@@ -14,7 +15,7 @@ class Stragglers {
  public:
   struct Straggler {
     Rank rank;
-    // Its compute time over the median rank's.
+    // Its compute time over the median among ranks with the same work.
     double ratio;
   };
 
@@ -24,7 +25,7 @@ class Stragglers {
   void forget(Rank rank);
   void note(Rank first, const proto::Progress& of_node);
   // Call when all ranks have completed a step. Each is given once, until it has caught up.
-  std::vector<Straggler> on_step(Instant now);
+  std::vector<Straggler> on_step(Instant now, const Workload& workload = {});
 
  private:
   struct Record {

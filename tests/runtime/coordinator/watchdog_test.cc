@@ -110,7 +110,8 @@ TEST_F(WatchdogTest, ItBlamesWhoeverDoesNotWaitOrElseIsBehind) {
 }
 
 // Those that are named in 200 steps in which rank 2 of 4 takes `seconds(step)` and the rest take 1.
-std::vector<Rank> stragglers_with(const std::function<float(int)>& seconds) {
+std::vector<Rank> stragglers_with(const std::function<float(int)>& seconds,
+                                  const Workload& workload = {}) {
   Stragglers stragglers;
   stragglers.resize(4);
   std::vector<Rank> named;
@@ -120,11 +121,18 @@ std::vector<Rank> stragglers_with(const std::function<float(int)>& seconds) {
       progress.add_compute_seconds(each);
     }
     stragglers.note(Rank(0), progress);
-    for (const auto& straggler : stragglers.on_step(Instant(Seconds(step)))) {
+    for (const auto& straggler : stragglers.on_step(Instant(Seconds(step)), workload)) {
       named.push_back(straggler.rank);
     }
   }
   return named;
+}
+
+TEST(Stragglers, ARankIsComparedOnlyWithThoseThatHaveTheSameWork) {
+  const auto slow = [](int) { return 2.0F; };
+  EXPECT_THAT(stragglers_with(slow, {.stages = 2}), ElementsAre(Rank(2)));
+  EXPECT_THAT(stragglers_with(slow, {.stages = 4}), IsEmpty());
+  EXPECT_THAT(stragglers_with(slow, {.stages = 2, .lanes = 2}), IsEmpty());
 }
 
 TEST(Stragglers, OnlyARankThatStaysSlowIsNamedAndOnlyOnce) {
