@@ -23,6 +23,7 @@ from bench.rows import (
     gpu_snapshot,
     gpu_training,
     lost_node,
+    parallelism,
     python_saves,
     recovery,
     scale,
@@ -53,6 +54,8 @@ ROWS: dict[str, Callable[[Settings], list[Comparison]]] = {
     "R5": script_recovery.measure_run,
     "R6": coordinator.measure,
     "T1": training.measure,
+    "T4": training.measure_families,
+    "P1": parallelism.measure,
     "D1": tokenizing.measure,
 }
 # Measured only when asked for.

@@ -1,6 +1,6 @@
 """The shapes of `backstay train`'s model presets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,14 @@ class Preset:
     vocabulary: int
     sequence: int
     batch: int
+
+    def of_family(self, family: str) -> "Preset":
+        """Its like as "gpt", "gemma" or "moe". The sizes of state below are a Llama's."""
+        return replace(self, name=f"{self.name}-{family}")
+
+    @property
+    def family(self) -> str:
+        return self.name.partition("-")[2]
 
     @property
     def tokens_per_step(self) -> int:

@@ -34,16 +34,19 @@ class Layer(nn.Module):
             rotate(query, cos, sin), rotate(key, cos, sin), value, is_causal=True
         )
         x = x + self.out(attended.transpose(1, 2).flatten(2))
-        gate, up = self.gate_up(self.ffn_norm(x)).chunk(2, dim=-1)
-        output: Tensor = x + self.down(F.silu(gate) * up)
+        return x + self.network(self.ffn_norm(x))
+
+    def network(self, x: Tensor) -> Tensor:
+        gate, up = self.gate_up(x).chunk(2, dim=-1)
+        output: Tensor = self.down(F.silu(gate) * up)
         return output
 
 
 class Llama(nn.Module):
-    def __init__(self, preset: Preset) -> None:
+    def __init__(self, preset: Preset, layer: type[Layer] = Layer) -> None:
         super().__init__()
         self.embedding = nn.Embedding(preset.vocabulary, preset.hidden)
-        self.layers = nn.ModuleList(Layer(preset) for _ in range(preset.layers))
+        self.layers = nn.ModuleList(layer(preset) for _ in range(preset.layers))
         self.norm = nn.RMSNorm(preset.hidden, NORM_EPSILON)
         self.head = nn.Linear(preset.hidden, preset.vocabulary, bias=False)
         for weight in self.parameters():

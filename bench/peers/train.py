@@ -10,13 +10,16 @@ from bench.presets import PRESETS
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("preset", choices=PRESETS)
+    parser.add_argument("preset", help="such as tiny or tiny-gpt")
     parser.add_argument("--compile", action="store_true")
     arguments = parser.parse_args()
 
-    trainer = Trainer(PRESETS[arguments.preset])
+    size, _, family = arguments.preset.partition("-")
+    trainer = Trainer(PRESETS[size].of_family(family))
     if arguments.compile:
-        trainer.model.compile(fullgraph=True, dynamic=False)
+        # The shapes of experts' products change with every step.
+        is_static = family != "moe"
+        trainer.model.compile(fullgraph=is_static, dynamic=False if is_static else None)
     for step in count(1):
         record("step", step=step, loss=trainer.step(trainer.batch(step)))
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from bench.peers.llama import Llama
+from bench.peers.families import FAMILIES
 from bench.presets import Preset
 
 
@@ -21,7 +21,7 @@ class Trainer:
     def __init__(self, preset: Preset) -> None:
         torch.manual_seed(0)
         self.preset = preset
-        self.model = Llama(preset) if preset.vocabulary else Stack(preset)
+        self.model = FAMILIES[preset.family](preset) if preset.vocabulary else Stack(preset)
         self.optimizer = torch.optim.AdamW(
             self.model.parameters(), lr=1e-3, betas=(0.9, 0.95), weight_decay=0.1, fused=True
         )

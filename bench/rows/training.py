@@ -1,30 +1,38 @@
-"""T1: tokens per second, on one rank with two threads.
+"""T1: tokens per second, on one rank with two threads. T4: the same for the other families.
 
-The peers train the same Llama in PyTorch, eagerly and under torch.compile, and save nothing.
+The peers train the same model in PyTorch, eagerly and under torch.compile, and save nothing.
 Backstay keeps its default checkpointing. A run's rate is its tokens over the wall time between
 `step` events, after the warm-up. The time from the start of the process to the end of the first
 step is reported apart; torch.compile's cache is empty in its first run and warm in the others.
 """
 
 from collections.abc import Callable
+from functools import partial
 from statistics import fmean
 
 from bench import commands
 from bench.events import step_seconds
 from bench.job import Run, run_steps
-from bench.presets import SMALL, TINY, Preset
+from bench.presets import TINY, Preset
 from bench.results import BACKSTAY, Comparison, Unit, times_better
 from bench.settings import Settings
 from bench.turns import take_turns
 
 THREADS = 2
 # On a virtual machine, the first touch of gigabytes of memory takes several steps.
-WARM_UP_STEPS = {TINY: 10, SMALL: 10}
-TIMED_STEPS = {TINY: 40, SMALL: 6}
+WARM_UP_STEPS = 10
+
+
+def steps_of(preset: Preset) -> int:
+    return WARM_UP_STEPS + (40 if preset.hidden == TINY.hidden else 6)
+
+
+def rate_of(preset: Preset, run: Run) -> float:
+    return preset.tokens_per_step / fmean(step_seconds(run.steps, after=WARM_UP_STEPS).values())
 
 
 def contenders(settings: Settings, preset: Preset) -> dict[str, Callable[[int], Run]]:
-    steps = WARM_UP_STEPS[preset] + TIMED_STEPS[preset]
+    steps = steps_of(preset)
 
     def pytorch(*flags: str) -> Run:
         command = commands.peer(settings, "bench.peers.train", preset.name, *flags, threads=THREADS)
@@ -42,15 +50,13 @@ def contenders(settings: Settings, preset: Preset) -> dict[str, Callable[[int], 
 
 
 def compare(settings: Settings, preset: Preset) -> list[Comparison]:
-    def rate(run: Run) -> float:
-        seconds = step_seconds(run.steps, after=WARM_UP_STEPS[preset])
-        return preset.tokens_per_step / fmean(seconds.values())
-
     def start_up(run: Run) -> float:
         return float(run.steps[0]["time"] - run.started)
 
-    outcomes = take_turns(f"T1 {preset.name}", contenders(settings, preset), settings.repeats)
-    eager, compiled, ours = (outcome.figure(rate) for outcome in outcomes.values())
+    outcomes = take_turns(preset.name, contenders(settings, preset), settings.repeats)
+    eager, compiled, ours = (
+        outcome.figure(partial(rate_of, preset)) for outcome in outcomes.values()
+    )
     *peers_start, our_start = (outcome.figure(start_up) for outcome in outcomes.values())
     unit = Unit.TOKENS_PER_SECOND
     goals = [
@@ -65,3 +71,9 @@ def compare(settings: Settings, preset: Preset) -> list[Comparison]:
 
 def measure(settings: Settings) -> list[Comparison]:
     return [comparison for preset in settings.presets for comparison in compare(settings, preset)]
+
+
+def measure_families(settings: Settings) -> list[Comparison]:
+    families = ("gpt", "gemma", "moe")
+    presets = [preset.of_family(family) for preset in settings.presets for family in families]
+    return [compare(settings, preset)[0] for preset in presets]
