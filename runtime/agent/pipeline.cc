@@ -50,6 +50,7 @@ proto::Loaded Pipeline::restore(const proto::Restore& order, const std::stop_tok
   const auto load = [&](int index) { return restore_piece(order, index, stop); };
   for (const ckpt::LoadResult& result : in_parallel(order.fetches_size(), load)) {
     loaded.set_whole(loaded.whole() && result.whole);
+    loaded.set_other_layout(loaded.other_layout() || (result.other_layout && !result.whole));
     for (const Tier tier : result.tiers) {
       loaded.add_tiers(static_cast<proto::Tier>(tier));
     }
@@ -68,16 +69,15 @@ ckpt::LoadResult Pipeline::restore_piece(const proto::Restore& order, int index,
         ckpt::load_piece(*slots, id, candidates(id, order.fetches(index), urgent_, stop), stop);
     // A checkpoint with fewer pieces has none with this number.
     const bool other_layout = result.other_layout || slots->rank().value >= order.saved_pieces();
+    result.other_layout = other_layout && !order.may_reshard();
     if (!result.whole && other_layout && order.may_reshard()) {
       result.problems.clear();
       ckpt::Store* spare = local_ != nullptr && local_->has(id) ? &local_->store() : nullptr;
       result.problems = ckpt::reshard_piece(*slots, persistent_, id, stop, spare);
       result.whole = true;
       result.tiers = {Tier::persistent, result.problems.empty() ? Tier::persistent : Tier::local};
-    } else if (!result.whole && other_layout) {
-      result.problems.push_back(
-          fmt::format("rank {}'s step {} was saved at another layout", slots->rank(), id.step));
-    } else if (result.tiers.contains(Tier::persistent) && slots->ranks() != order.saved_pieces()) {
+    } else if (result.whole && result.tiers.contains(Tier::persistent) &&
+               slots->ranks() != order.saved_pieces()) {
       // This piece is as it was, but the job may have dropped the layers of another.
       ckpt::check_same_model(*slots, persistent_, id);
     }

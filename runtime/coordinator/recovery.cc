@@ -100,7 +100,10 @@ bool Recovery::advance(const proto::Streak& streak) {
   auto id = inventory.newest(line_of(inventory), unusable_, before_);
   const SlotPlan plan = fit_slots();
   Placement placement = place(plan.replicas);
-  while (id && inventory.ranks_of(*id) != placement.pieces() && !inventory.is_persistent(*id)) {
+  const auto needs_resharding = [&](CheckpointId each) {
+    return inventory.ranks_of(each) != placement.pieces() || of_other_layouts_.contains(each);
+  };
+  while (id && needs_resharding(*id) && !inventory.is_persistent(*id)) {
     // On the way back from damage, such a step is passed over.
     if (unusable_.empty()) {
       return false;
@@ -150,6 +153,10 @@ std::optional<Recovery::Outcome> Recovery::on_loaded(const proto::Loaded& loaded
   }
   for (const int tier : loaded.tiers()) {
     outcome_->sources.insert(static_cast<ckpt::Tier>(tier));
+  }
+  if (loaded.other_layout() && of_other_layouts_.insert(*outcome_->checkpoint).second) {
+    next_attempt();
+    return std::nullopt;
   }
   all_whole_ = all_whole_ && loaded.whole();
   if (++loaded_ < timeline_.spec.nodes) {

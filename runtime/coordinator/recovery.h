@@ -86,6 +86,8 @@ class Recovery {
   int exited_ = 0;
   std::optional<Step> before_;
   std::set<ckpt::CheckpointId> unusable_;
+  // With as many pieces as the job has now, which hold other slices.
+  std::set<ckpt::CheckpointId> of_other_layouts_;
   std::string first_problem_;
   std::optional<SlotPlan> plan_;
   // Set while nodes are loading.

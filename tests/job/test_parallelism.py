@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from jobs import ENDLESS, Job, ckpt
+from jobs import ENDLESS, Job
 
 STEPS = 24
 TENSOR = "--tensor-model-parallel-size"
@@ -97,24 +97,36 @@ def test_bad_numbers_in_a_first_stage_are_not_blamed_on_the_last(job, undisturbe
     ids=["gpt", "moe"],
 )
 def test_another_layout_loads_the_same_tensors_and_trains_alike(job, model, before, after):
-    flags = [*model, "--fp32", "--micro-batch-size=3", "--nproc-per-node=4", "--vocab-size=301"]
-    job.run(*flags, *before, "--local-ckpt-dir=local", steps=5)
+    flags = [*model, "--micro-batch-size=3", "--nproc-per-node=4", "--vocab-size=301"]
+    job.run(*flags, *before, "--fp32", steps=5)
     digest = job.digest()
-    old = ckpt("show", job.persistent)
-    (job.folder / "other").mkdir()
     other = Job(job.folder / "other")
-    # A job whose last step is only on its local disk loads that, and saves it again.
-    kept = job.checkpoint(5, job.local / "node-0")
-    shutil.copytree(kept, other.local / "node-0" / kept.name)
-    other.run(*flags, *after, "--local-ckpt-dir=local", steps=5)
-    assert other.events("step") == [] and other.digest() == digest
-    assert ckpt("show", other.persistent)["pieces"] != old["pieces"]
+    shutil.copytree(job.folder / "persistent", other.folder / "persistent")
+    other.run(*flags, *after, "--fp32", steps=15)
+    # This step overflows, and so saves at the new layout just what it has loaded.
+    job.run(*flags, *after, "--fp16", "--loss-scale=1e30", steps=6)
+    assert job.restores() == [(5, ["persistent"])] and job.digest("--step=6") == digest
+    old, new = ((job.checkpoint(step) / "rank-00001.piece").stat().st_size for step in (5, 6))
+    assert old != new
 
-    job.run(*flags, *before, steps=15)
-    other.run(*flags, *after, steps=15)
+    calm = Job(job.folder / "calm")
+    calm.folder.mkdir()
+    calm.run(*flags, *before, "--fp32", steps=15)
     assert other.losses() == {
-        step: pytest.approx(job.losses()[step], abs=1e-4) for step in range(6, 16)
+        step: pytest.approx(calm.losses()[step], abs=1e-4) for step in range(6, 16)
     }
+
+
+def test_a_step_that_only_local_disks_have_loads_at_another_layout_of_the_same_size(job):
+    flags = [*GPT, *TWO_NODES, "--local-ckpt-dir=local", "--local-ckpt-interval=10"]
+    job.start(*flags, f"{TENSOR}=2", steps=ENDLESS)
+    step = job.wait_for("committed", tier="local")["step"]
+    job.kill_everything()
+    process = job.start(*flags, f"{PIPELINE}=2", steps=ENDLESS)
+    restored = job.wait_for("restored")
+    job.stop(process)
+
+    assert restored["step"] >= step and "warning" not in process.output()
 
 
 def test_an_elastic_job_shrinks_by_a_whole_data_parallel_group(job):
