@@ -11,7 +11,7 @@ target_link_libraries(backstay_train_options
 
 add_library(backstay_train STATIC
   bad_numbers.cc feed.cc trainer.cc
-  model/attention.cc model/chunk.cc model/dispatch.cc model/experts.cc model/feed_forward.cc
+  model/attention.cc model/leg.cc model/dispatch.cc model/experts.cc model/feed_forward.cc
   model/head_exchange.cc model/linear.cc model/model.cc model/residual.cc model/routing.cc
   model/vocabulary.cc
   optimizer/optimizer.cc optimizer/state_keeper.cc parallel/peers.cc parallel/traffic.cc)

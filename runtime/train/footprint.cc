@@ -26,15 +26,15 @@ double activations_of(const TrainOptions& options, const Seat& seat) {
   const Architecture& shape = options.architecture;
   // More than this many change no depth.
   const std::int64_t batches = std::min(options.micro_batches(), 4 * layout.pipeline);
-  const Schedule schedule = schedule_of(seat.stage, layout.pipeline, layout.chunks, batches);
+  const Schedule schedule = schedule_of(seat.stage, layout.pipeline, layout.legs, batches);
   double kept = seat.stage == layout.pipeline - 1 ? options.vocabulary_share() : 0;
   double shared = 0;
-  for (std::int64_t chunk = 0; chunk < layout.chunks; ++chunk) {
+  for (std::int64_t leg = 0; leg < layout.legs; ++leg) {
     std::int64_t nth = 0;
-    for (const std::int64_t layer : layout.layers_of(shape.layers, seat.stage, chunk)) {
+    for (const std::int64_t layer : layout.layers_of(shape.layers, seat.stage, leg)) {
       const double all = layer_activations(options, layer);
       const bool recomputed = options.recomputes(nth++);
-      kept += schedule.depths[chunk] * (recomputed ? 1.0 * shape.hidden / layout.tensor : all);
+      kept += schedule.depths[leg] * (recomputed ? 1.0 * shape.hidden / layout.tensor : all);
       shared = std::max(shared, recomputed ? all : 0);
     }
   }

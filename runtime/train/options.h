@@ -42,7 +42,7 @@ struct TrainOptions {
   std::int64_t vocabulary_grain = 128;
 
   ParallelLayout layout;
-  std::int64_t layers_in_chunk = 0;
+  std::int64_t layers_in_leg = 0;
   bool overlap_gradients = false;
   bool overlap_weights = false;
   bool offload_optimizer = false;
@@ -103,7 +103,7 @@ struct TrainOptions {
   std::int64_t rows() const { return micro_batch * architecture.sequence / layout.context; }
   // A rank's rows of the embedding, with padding.
   std::int64_t vocabulary_share() const;
-  // Whether the backward pass computes the activations of a chunk's nth layer again.
+  // Whether the backward pass computes the activations of a leg's nth layer again.
   bool recomputes(std::int64_t nth) const {
     return recompute == Recompute::full &&
            (recompute_method == RecomputeMethod::uniform || nth < recompute_layers);

@@ -19,10 +19,10 @@ class Surveyor {
   Surveyor(ParameterMap& map, const TrainOptions& options, const Seat& seat)
       : map_(map), options_(options), shape_(options.architecture), seat_(seat) {
     map.buckets.emplace_back();
-    map.chunks.resize(options.layout.chunks);
-    for (std::int64_t chunk = 0; chunk < options.layout.chunks; ++chunk) {
-      for (const std::int64_t index : options.layout.layers_of(shape_.layers, seat.stage, chunk)) {
-        map.chunks[chunk].push_back({.index = index, .bucket = map.buckets.size()});
+    map.legs.resize(options.layout.legs);
+    for (std::int64_t leg = 0; leg < options.layout.legs; ++leg) {
+      for (const std::int64_t index : options.layout.layers_of(shape_.layers, seat.stage, leg)) {
+        map.legs[leg].push_back({.index = index, .bucket = map.buckets.size()});
         map.buckets.emplace_back();
       }
     }
@@ -69,8 +69,8 @@ class Surveyor {
     if (shape_.experts > 0 && shape_.static_gate) {
       add_whole(map_.static_gate, Circle::gate, "model.router", shape_.experts);
     }
-    for (std::vector<ParameterMap::Layer>& chunk : map_.chunks) {
-      for (ParameterMap::Layer& layer : chunk) {
+    for (std::vector<ParameterMap::Layer>& leg : map_.legs) {
+      for (ParameterMap::Layer& layer : leg) {
         bucket_ = layer.bucket;
         add_layer(layer);
       }

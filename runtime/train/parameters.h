@@ -76,7 +76,7 @@ struct ParameterMap {
   Affine embedding;
   Affine positions;
   Affine static_gate;
-  std::vector<std::vector<Layer>> chunks;
+  std::vector<std::vector<Layer>> legs;
   Affine final_norm;
   Affine head;
   std::size_t head_bucket = 0;

@@ -34,10 +34,10 @@ FlagValues text(int vocabulary, int sequence) {
   return {{"--vocab-size", std::to_string(vocabulary)}, {"--seq-length", std::to_string(sequence)}};
 }
 
-FlagValues layout(int tensor, int pipeline, int chunks, int context) {
+FlagValues layout(int tensor, int pipeline, int legs, int context) {
   return {{"--tensor-model-parallel-size", std::to_string(tensor)},
           {"--pipeline-model-parallel-size", std::to_string(pipeline)},
-          {"--num-virtual-stages-per-pipeline-rank", std::to_string(chunks)},
+          {"--num-virtual-stages-per-pipeline-rank", std::to_string(legs)},
           {"--context-parallel-size", std::to_string(context)}};
 }
 

@@ -10,10 +10,10 @@ Model::Model(const TrainOptions& options, const Seat& seat, const ParameterMap& 
              std::span<const PoolArrays> pools, kernels::Device& device, kernels::Stream& stream)
     : map_(map),
       wiring_(options, seat, device, pools),
-      schedule_(schedule_of(seat.stage, options.layout.pipeline, options.layout.chunks,
+      schedule_(schedule_of(seat.stage, options.layout.pipeline, options.layout.legs,
                             options.micro_batches())),
       residual_(wiring_),
-      chunks_(options.layout.chunks) {
+      legs_(options.layout.legs) {
   Array angles;
   if (options.architecture.positions == Positions::rotary) {
     const std::vector<float> table = rope_angles(options.architecture);
@@ -21,16 +21,16 @@ Model::Model(const TrainOptions& options, const Seat& seat, const ParameterMap& 
     stream.upload(std::as_bytes(std::span(table)), angles.data);
     stream.synchronize();
   }
-  for (std::size_t index = 0; index < chunks_.size(); ++index) {
-    Chunk::Shared shared = {map, residual_, angles};
+  for (std::size_t index = 0; index < legs_.size(); ++index) {
+    Leg::Shared shared = {map, residual_, angles};
     if (seat.stage == 0 && index == 0) {
       shared.embedding = &embedding_.emplace(wiring_, residual_, map, stream);
     }
-    if (seat.stage == options.layout.pipeline - 1 && index == chunks_.size() - 1) {
+    if (seat.stage == options.layout.pipeline - 1 && index == legs_.size() - 1) {
       shared.head = &head_.emplace(wiring_, map);
     }
-    while (std::ssize(chunks_[index]) < schedule_.depths[index]) {
-      chunks_[index].emplace_back(wiring_, shared, map.chunks[index]);
+    while (std::ssize(legs_[index]) < schedule_.depths[index]) {
+      legs_[index].emplace_back(wiring_, shared, map.legs[index]);
     }
   }
   warm_up(stream);
@@ -56,7 +56,7 @@ void Model::warm_up(kernels::Stream& stream) {
   pass.batch.row_ids = static_cast<std::int32_t*>(wiring_.fresh(wiring_.rows, DType::i32).data);
   for (const bool accumulate : {false, wiring_.options.micro_batches() > 1}) {
     pass.batch.accumulate = accumulate;
-    for (std::deque<Chunk>& copies : chunks_) {
+    for (std::deque<Leg>& copies : legs_) {
       copies.front().forward(pass);
       copies.front().backward(pass);
     }
@@ -80,9 +80,9 @@ void Model::run(Pass& pass) {
     }
     pass.batch = batches[turn.task->micro_batch];
     if (turn.task->backward) {
-      chunk_of(*turn.task).backward(pass);
+      leg_of(*turn.task).backward(pass);
     } else {
-      chunk_of(*turn.task).forward(pass);
+      leg_of(*turn.task).forward(pass);
     }
   }
   if (pass.training) {
@@ -111,12 +111,11 @@ void Model::transfer(const Pass& pass, const Turn& turn) {
   const auto messages = [&](const std::vector<Task>& tasks, bool leaving) {
     std::vector<kernels::Message> all;
     for (const Task& task : tasks) {
-      const Chunk& chunk = chunk_of(task);
+      const Leg& leg = leg_of(task);
       if (pass.training || !task.backward) {
-        all.push_back(
-            message(neighbour(task.backward == leaving),
-                    leaving ? chunk.outgoing(task.backward) : chunk.incoming(task.backward),
-                    wiring_.own_size));
+        all.push_back(message(neighbour(task.backward == leaving),
+                              leaving ? leg.outgoing(task.backward) : leg.incoming(task.backward),
+                              wiring_.own_size));
       }
     }
     return all;
@@ -128,8 +127,8 @@ void Model::transfer(const Pass& pass, const Turn& turn) {
   }
 }
 
-Chunk& Model::chunk_of(const Task& task) {
-  std::deque<Chunk>& copies = chunks_[task.chunk];
+Leg& Model::leg_of(const Task& task) {
+  std::deque<Leg>& copies = legs_[task.leg];
   return copies[task.micro_batch % std::ssize(copies)];
 }
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/train/model/chunk.h"
+#include "runtime/train/model/leg.h"
 #include "runtime/train/parallel/schedule.h"
 
 namespace backstay::train {
@@ -23,7 +23,7 @@ class Model {
   void warm_up(kernels::Stream& stream);
   void clear_gradients(const Pass& pass) const;
   void transfer(const Pass& pass, const Turn& turn);
-  Chunk& chunk_of(const Task& task);
+  Leg& leg_of(const Task& task);
 
   const ParameterMap& map_;
   Wiring wiring_;
@@ -31,8 +31,8 @@ class Model {
   const Residual residual_;
   std::optional<Embedding> embedding_;
   std::optional<Head> head_;
-  // Each chunk, once for each micro-batch that it holds at a time.
-  std::vector<std::deque<Chunk>> chunks_;
+  // Each leg, once for each micro-batch that it holds at a time.
+  std::vector<std::deque<Leg>> legs_;
 };
 
 }  // namespace backstay::train

@@ -85,12 +85,12 @@ void fit_stages(TrainOptions& options) {
       "a stage's layer count",
       std::max(layout.layer_count(layers, 0), layout.layer_count(layers, layout.pipeline / 2))};
   if (layout.pipeline == 1) {
-    layout.chunks = 1;
-  } else if (options.layers_in_chunk > 0) {
-    require_divisible(most, {"--num-layers-per-virtual-pipeline-stage", options.layers_in_chunk});
-    layout.chunks = most.value / options.layers_in_chunk;
+    layout.legs = 1;
+  } else if (options.layers_in_leg > 0) {
+    require_divisible(most, {"--num-layers-per-virtual-pipeline-stage", options.layers_in_leg});
+    layout.legs = most.value / options.layers_in_leg;
   }
-  require_divisible(most, {"--num-virtual-stages-per-pipeline-rank", layout.chunks});
+  require_divisible(most, {"--num-virtual-stages-per-pipeline-rank", layout.legs});
 }
 
 // The largest that divides a pipeline's samples, fills the pipeline and keeps activations modest.

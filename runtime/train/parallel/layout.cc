@@ -110,17 +110,17 @@ std::int64_t ParallelLayout::layer_count(std::int64_t layers, std::int64_t stage
          (pipeline - (first_layers > 0 ? 1 : 0) - (last_layers > 0 ? 1 : 0));
 }
 
-// The model runs through every rank's chunk 0, then through every rank's chunk 1, and so on.
+// The model runs through every rank's leg 0, then through every rank's leg 1, and so on.
 std::vector<std::int64_t> ParallelLayout::layers_of(std::int64_t layers, std::int64_t stage,
-                                                    std::int64_t chunk) const {
-  const auto before = [&](std::int64_t of_stage, std::int64_t of_chunk) {
-    return layer_count(layers, of_stage) * of_chunk / chunks;
+                                                    std::int64_t leg) const {
+  const auto before = [&](std::int64_t of_stage, std::int64_t of_leg) {
+    return layer_count(layers, of_stage) * of_leg / legs;
   };
   std::int64_t first = 0;
   for (std::int64_t other = 0; other < pipeline; ++other) {
-    first += before(other, other < stage ? chunk + 1 : chunk);
+    first += before(other, other < stage ? leg + 1 : leg);
   }
-  std::vector<std::int64_t> indices(before(stage, chunk + 1) - before(stage, chunk));
+  std::vector<std::int64_t> indices(before(stage, leg + 1) - before(stage, leg));
   std::iota(indices.begin(), indices.end(), first);
   return indices;
 }
@@ -133,7 +133,7 @@ std::string describe(const ParallelLayout& layout) {
     text += size > 1 ? fmt::format("{} {} x ", name, size) : "";
   }
   text += fmt::format("data {}", layout.data());
-  text += layout.chunks > 1 ? fmt::format(", {} virtual stages", layout.chunks) : "";
+  text += layout.legs > 1 ? fmt::format(", {} virtual stages", layout.legs) : "";
   return text + (layout.expert > 1 ? fmt::format(", experts over {}", layout.expert) : "");
 }
 

@@ -58,8 +58,8 @@ struct ParallelLayout {
   std::int64_t expert = 1;
   // Of the optimizer's state.
   std::int64_t replicas = 1;
-  // Runs of layers on each rank: its virtual stages.
-  std::int64_t chunks = 1;
+  // The runs of layers on each rank, which Megatron calls virtual stages.
+  std::int64_t legs = 1;
   // On the first and the last rank of a pipeline; 0 for an even share.
   std::int64_t first_layers = 0;
   std::int64_t last_layers = 0;
@@ -79,9 +79,9 @@ struct ParallelLayout {
   Circle canonical(Circle circle) const;
 
   std::int64_t layer_count(std::int64_t layers, std::int64_t stage) const;
-  // The indices of a chunk's layers.
+  // The indices of a leg's layers.
   std::vector<std::int64_t> layers_of(std::int64_t layers, std::int64_t stage,
-                                      std::int64_t chunk) const;
+                                      std::int64_t leg) const;
 };
 
 // "tensor 4 x pipeline 2 x data 2"

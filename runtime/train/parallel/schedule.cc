@@ -13,16 +13,16 @@ namespace {
 // travel. So every rank's turns are part of one order of time, and no two can wait for each other.
 //
 // The moments must be ones at which both ranks are between tasks, or one would hold the other up.
-// With one chunk, that is when the reader starts, if backward passes take twice as long as forward
+// With one leg, that is when the reader starts, if backward passes take twice as long as forward
 // ones. With several, the ranks go in rounds of one forward and one backward task, at an even and
 // an odd time, and messages travel between rounds.
 class Rehearsal {
  public:
-  Rehearsal(std::int64_t stages, std::int64_t chunks, std::int64_t micro_batches)
+  Rehearsal(std::int64_t stages, std::int64_t legs, std::int64_t micro_batches)
       : stages_(stages),
-        chunks_(chunks),
+        legs_(legs),
         micro_batches_(micro_batches),
-        starts_(2 * stages * chunks * micro_batches, -1) {
+        starts_(2 * stages * legs * micro_batches, -1) {
     std::vector<std::vector<Task>> orders(stages);
     for (std::int64_t stage = 0; stage < stages; ++stage) {
       orders[stage] = order_of(stage);
@@ -52,11 +52,11 @@ class Rehearsal {
   }
 
  private:
-  std::int64_t depth() const { return stages_ * chunks_; }
+  std::int64_t depth() const { return stages_ * legs_; }
 
   // How many tasks a micro-batch has been through before this one.
   std::int64_t place_of(std::int64_t stage, const Task& task) const {
-    const std::int64_t place = task.chunk * stages_ + stage;
+    const std::int64_t place = task.leg * stages_ + stage;
     return task.backward ? 2 * depth() - 1 - place : place;
   }
   std::size_t index(std::int64_t place, const Task& task) const {
@@ -67,34 +67,32 @@ class Rehearsal {
   bool has_message(std::int64_t place) const { return place % depth() != 0; }
   std::int64_t arrival(std::int64_t place, const Task& task) const {
     const std::int64_t start = starts_[index(place, task)];
-    return chunks_ == 1 ? start : start / 2 * 2;
+    return legs_ == 1 ? start : start / 2 * 2;
   }
 
-  std::int64_t duration(std::int64_t place) const {
-    return chunks_ == 1 && place >= depth() ? 2 : 1;
-  }
+  std::int64_t duration(std::int64_t place) const { return legs_ == 1 && place >= depth() ? 2 : 1; }
   // `source` is the start of the micro-batch's task before this one.
   std::int64_t start_of(std::int64_t place, std::int64_t source, std::int64_t free_at) const {
     std::int64_t ready = place == 0 ? 0 : source + duration(place - 1);
-    if (chunks_ == 1) {
+    if (legs_ == 1) {
       return std::max(free_at, ready);
     }
     ready = std::max(free_at, has_message(place) ? ready + ready % 2 : ready);
     return ready + (ready + place / depth()) % 2;
   }
 
-  // Micro-batches go through the chunks in waves as long as the pipeline. The last takes the rest.
+  // Micro-batches go through the legs in waves as long as the pipeline. The last takes the rest.
   std::vector<Task> order_of(std::int64_t stage) const {
     std::vector<Task> forwards;
     std::int64_t wave = 0;
     for (std::int64_t first = 0; first < micro_batches_; first += wave) {
       wave = micro_batches_ - first < 2 * stages_ ? micro_batches_ - first : stages_;
-      for (std::int64_t each = 0; each < chunks_ * wave; ++each) {
+      for (std::int64_t each = 0; each < legs_ * wave; ++each) {
         forwards.push_back({false, each / wave, first + each % wave});
       }
     }
     const std::int64_t later = stages_ - 1 - stage;
-    const std::int64_t lead = chunks_ == 1 ? later : 2 * later + (chunks_ - 1) * wave;
+    const std::int64_t lead = legs_ == 1 ? later : 2 * later + (legs_ - 1) * wave;
     std::vector<Task> order;
     for (std::int64_t each = 0; each < std::ssize(forwards) + lead; ++each) {
       if (each < std::ssize(forwards)) {
@@ -102,7 +100,7 @@ class Rehearsal {
       }
       if (each >= lead) {
         const Task& mirror = forwards[each - lead];
-        order.push_back({true, chunks_ - 1 - mirror.chunk, mirror.micro_batch});
+        order.push_back({true, legs_ - 1 - mirror.leg, mirror.micro_batch});
       }
     }
     return order;
@@ -126,32 +124,32 @@ class Rehearsal {
       }
     }
     if (std::ranges::count(starts_, -1) > 0) {
-      throw Error("{} micro-batches find no way through {} stages of {} chunks", micro_batches_,
-                  stages_, chunks_);
+      throw Error("{} micro-batches find no way through {} stages of {} legs", micro_batches_,
+                  stages_, legs_);
     }
   }
 
   const std::int64_t stages_;
-  const std::int64_t chunks_;
+  const std::int64_t legs_;
   const std::int64_t micro_batches_;
   std::vector<std::int64_t> starts_;
 };
 
 }  // namespace
 
-Schedule schedule_of(std::int64_t stage, std::int64_t stages, std::int64_t chunks,
+Schedule schedule_of(std::int64_t stage, std::int64_t stages, std::int64_t legs,
                      std::int64_t micro_batches) {
-  Schedule schedule = {Rehearsal(stages, chunks, micro_batches).turns_of(stage),
-                       std::vector<std::int64_t>(chunks)};
+  Schedule schedule = {Rehearsal(stages, legs, micro_batches).turns_of(stage),
+                       std::vector<std::int64_t>(legs)};
   // A micro-batch is held until its gradient has left.
-  std::vector<std::int64_t> held(chunks);
+  std::vector<std::int64_t> held(legs);
   for (const Turn& turn : schedule.turns) {
     for (const Task& sent : turn.sends) {
-      held[sent.chunk] -= sent.backward ? 1 : 0;
+      held[sent.leg] -= sent.backward ? 1 : 0;
     }
     if (const auto& task = turn.task; task && !task->backward) {
-      schedule.depths[task->chunk] = std::max(schedule.depths[task->chunk], ++held[task->chunk]);
-    } else if (task && stage == 0 && task->chunk == 0) {
+      schedule.depths[task->leg] = std::max(schedule.depths[task->leg], ++held[task->leg]);
+    } else if (task && stage == 0 && task->leg == 0) {
       --held[0];
     }
   }

@@ -7,10 +7,10 @@
 
 namespace backstay::train {
 
-// One micro-batch's pass through one of a rank's chunks.
+// One micro-batch's pass through one of a rank's legs.
 struct Task {
   bool backward = false;
-  std::int64_t chunk = 0;
+  std::int64_t leg = 0;
   std::int64_t micro_batch = 0;
 
   auto operator<=>(const Task&) const = default;
@@ -27,14 +27,14 @@ struct Turn {
 
 struct Schedule {
   std::vector<Turn> turns;
-  // For each chunk, how many micro-batches it holds at once.
+  // For each leg, how many micro-batches it holds at once.
   std::vector<std::int64_t> depths;
 };
 
 // What one rank of a pipeline does in a step: one forward, one backward, interleaved if there are
-// several chunks. It cannot deadlock even if every transfer waits for its peers, and that still
+// several legs. It cannot deadlock even if every transfer waits for its peers, and that still
 // holds with all that is backward left out. Pure.
-Schedule schedule_of(std::int64_t stage, std::int64_t stages, std::int64_t chunks,
+Schedule schedule_of(std::int64_t stage, std::int64_t stages, std::int64_t legs,
                      std::int64_t micro_batches);
 
 }  // namespace backstay::train

@@ -12,10 +12,10 @@ namespace {
 // Runs every rank's turns with sends that wait for their readers, and checks each array's use.
 class Pipeline {
  public:
-  Pipeline(std::int64_t stages, std::int64_t chunks, std::int64_t batches, bool training)
-      : stages_(stages), chunks_(chunks), training_(training), ranks_(stages) {
+  Pipeline(std::int64_t stages, std::int64_t legs, std::int64_t batches, bool training)
+      : stages_(stages), legs_(legs), training_(training), ranks_(stages) {
     for (std::int64_t stage = 0; stage < stages; ++stage) {
-      ranks_[stage].schedule = schedule_of(stage, stages, chunks, batches);
+      ranks_[stage].schedule = schedule_of(stage, stages, legs, batches);
       post(stage);
     }
     for (bool moved = true; std::exchange(moved, false);) {
@@ -42,7 +42,7 @@ class Pipeline {
     std::int64_t posted = 0;
     std::int64_t clock = 0;
     std::set<Task> done;
-    // By chunk and copy, the micro-batch whose activations are there.
+    // By leg and copy, the micro-batch whose activations are there.
     std::map<std::pair<std::int64_t, std::int64_t>, std::int64_t> held;
   };
 
@@ -61,11 +61,11 @@ class Pipeline {
   }
 
   static std::int64_t& holder(State& rank, const Task& task) {
-    return rank.held[{task.chunk, task.micro_batch % rank.schedule.depths[task.chunk]}];
+    return rank.held[{task.leg, task.micro_batch % rank.schedule.depths[task.leg]}];
   }
 
   bool receive(std::int64_t stage, const Task& task) {
-    const std::int64_t place = task.chunk * stages_ + stage + (task.backward ? 1 : -1);
+    const std::int64_t place = task.leg * stages_ + stage + (task.backward ? 1 : -1);
     const Task source = {task.backward, place / stages_, task.micro_batch};
     State& sender = ranks_.at(place % stages_);
     if (sender.sending.erase(source) == 0) {
@@ -94,13 +94,13 @@ class Pipeline {
       return false;
     }
     if (task && runs(*task)) {
-      const bool is_first = !task->backward && stage == 0 && task->chunk == 0;
-      const bool turns_round = task->backward && stage == stages_ - 1 && task->chunk == chunks_ - 1;
+      const bool is_first = !task->backward && stage == 0 && task->leg == 0;
+      const bool turns_round = task->backward && stage == stages_ - 1 && task->leg == legs_ - 1;
       EXPECT_EQ(rank.received.contains(*task), !is_first && !turns_round);
       holder(rank, *task) = task->backward ? holder(rank, *task) : task->micro_batch;
       EXPECT_EQ(holder(rank, *task), task->micro_batch);
       EXPECT_TRUE(task->micro_batch == 0 ||
-                  rank.done.contains({task->backward, task->chunk, task->micro_batch - 1}));
+                  rank.done.contains({task->backward, task->leg, task->micro_batch - 1}));
       EXPECT_TRUE(rank.done.insert(*task).second);
       rank.clock += task->backward ? 2 : 1;
     }
@@ -110,21 +110,21 @@ class Pipeline {
   }
 
   const std::int64_t stages_;
-  const std::int64_t chunks_;
+  const std::int64_t legs_;
   const bool training_;
   std::vector<State> ranks_;
 };
 
 TEST(ScheduleTest, NoSizeDeadlocksOrOverwritesWhatIsStillNeeded) {
   for (const std::int64_t stages : {1, 2, 3, 4, 5, 8, 18}) {
-    for (std::int64_t chunks = 1; chunks <= (stages == 1 ? 1 : 7); chunks += chunks < 4 ? 1 : 3) {
+    for (std::int64_t legs = 1; legs <= (stages == 1 ? 1 : 7); legs += legs < 4 ? 1 : 3) {
       for (std::int64_t batches = 1; batches <= 4 * stages + 1; batches += 1 + batches / 20) {
         for (const bool training : {true, false}) {
-          SCOPED_TRACE(testing::Message() << stages << " stages, " << chunks << " chunks, "
-                                          << batches << " batches, training " << training);
-          const Pipeline pipeline(stages, chunks, batches, training);
+          SCOPED_TRACE(testing::Message() << stages << " stages, " << legs << " legs, " << batches
+                                          << " batches, training " << training);
+          const Pipeline pipeline(stages, legs, batches, training);
           ASSERT_TRUE(pipeline.finished());
-          ASSERT_EQ(pipeline.tasks_done(stages - 1), chunks * batches * (training ? 2 : 1));
+          ASSERT_EQ(pipeline.tasks_done(stages - 1), legs * batches * (training ? 2 : 1));
           ASSERT_FALSE(HasFailure());
         }
       }
@@ -132,12 +132,12 @@ TEST(ScheduleTest, NoSizeDeadlocksOrOverwritesWhatIsStillNeeded) {
   }
 }
 
-TEST(ScheduleTest, TheBubbleIsOnePassOfOneChunkThroughTheOtherRanks) {
+TEST(ScheduleTest, TheBubbleIsOnePassOfOneLegThroughTheOtherRanks) {
   for (const std::int64_t stages : {2, 3, 4, 8}) {
-    for (const std::int64_t chunks : {1, 2, 4}) {
+    for (const std::int64_t legs : {1, 2, 4}) {
       const std::int64_t batches = 4 * stages;
-      EXPECT_EQ(Pipeline(stages, chunks, batches, true).time(), 3 * (batches * chunks + stages - 1))
-          << stages << " stages, " << chunks << " chunks";
+      EXPECT_EQ(Pipeline(stages, legs, batches, true).time(), 3 * (batches * legs + stages - 1))
+          << stages << " stages, " << legs << " legs";
     }
   }
 }

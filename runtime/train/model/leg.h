@@ -10,19 +10,19 @@
 namespace backstay::train {
 
 // A run of the transformer's layers, with the activations of one micro-batch.
-class Chunk {
+class Leg {
  public:
-  // What all of a rank's chunks use, and must outlive them.
+  // What all of a rank's legs use, and must outlive them.
   struct Shared {
     const ParameterMap& map;
     const Residual& residual;
     kernels::Array angles;
-    // Null, except for the model's first chunk and its last.
+    // Null, except for the model's first leg and its last.
     const Embedding* embedding = nullptr;
     const Head* head = nullptr;
   };
 
-  Chunk(Wiring& wiring, const Shared& shared, const std::vector<ParameterMap::Layer>& layers);
+  Leg(Wiring& wiring, const Shared& shared, const std::vector<ParameterMap::Layer>& layers);
 
   void forward(const Pass& pass);
   void backward(const Pass& pass);

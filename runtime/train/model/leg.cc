@@ -1,4 +1,4 @@
-#include "runtime/train/model/chunk.h"
+#include "runtime/train/model/leg.h"
 
 #include <ranges>
 
@@ -6,7 +6,7 @@ namespace backstay::train {
 
 using kernels::Array;
 
-Chunk::Chunk(Wiring& wiring, const Shared& shared, const std::vector<ParameterMap::Layer>& layers)
+Leg::Leg(Wiring& wiring, const Shared& shared, const std::vector<ParameterMap::Layer>& layers)
     : shared_(shared), own_size_(wiring.own_size), addend_(shared.residual.own_branch()) {
   if (shared.embedding == nullptr) {
     addend_ = input_ = wiring.fresh(own_size_);
@@ -30,12 +30,12 @@ Chunk::Chunk(Wiring& wiring, const Shared& shared, const std::vector<ParameterMa
   }
 }
 
-Normalizer Chunk::add_norm(const char* name, const ParameterMap::Affine& at, Array sum) {
+Normalizer Leg::add_norm(const char* name, const ParameterMap::Affine& at, Array sum) {
   const Array addend = std::exchange(addend_, shared_.residual.own_branch());
   return shared_.residual.normalizer(name, at, addend, std::exchange(stream_, sum), sum);
 }
 
-void Chunk::forward(const Pass& pass) {
+void Leg::forward(const Pass& pass) {
   if (shared_.embedding != nullptr) {
     shared_.embedding->forward(pass);
   }
@@ -62,7 +62,7 @@ void Chunk::forward(const Pass& pass) {
   }
 }
 
-void Chunk::backward(const Pass& pass) {
+void Leg::backward(const Pass& pass) {
   const Residual& residual = shared_.residual;
   const auto finish = [&](std::size_t bucket) {
     if (pass.batch.is_last) {
@@ -92,7 +92,7 @@ void Chunk::backward(const Pass& pass) {
 }
 
 // The second time, it starts from the stream that the first kept.
-void Chunk::forward(const Pass& pass, const Layer& layer, bool again) const {
+void Leg::forward(const Pass& pass, const Layer& layer, bool again) const {
   const Residual& residual = shared_.residual;
   for (const Block& block : layer.blocks) {
     kernels::Norm norm = block.norm.op;
@@ -107,7 +107,7 @@ void Chunk::forward(const Pass& pass, const Layer& layer, bool again) const {
   }
 }
 
-void Chunk::backward(const Pass& pass, const Layer& layer) const {
+void Leg::backward(const Pass& pass, const Layer& layer) const {
   const Residual& residual = shared_.residual;
   for (const Block& block : std::views::reverse(layer.blocks)) {
     const Array gradient = residual.drop_backward(pass, layer.index, block.site);
@@ -117,7 +117,7 @@ void Chunk::backward(const Pass& pass, const Layer& layer) const {
   }
 }
 
-void Chunk::copy(const Pass& pass, Array from, Array to, bool accumulate) const {
+void Leg::copy(const Pass& pass, Array from, Array to, bool accumulate) const {
   pass.run(kernels::Copy{.from = {from}, .to = {to}, .width = own_size_, .accumulate = accumulate});
 }
 
