@@ -17,10 +17,11 @@ from bench.gpu_check.site import CheckError, Site
 # Each part's seconds. What one leaves unused goes to the next.
 PARTS: dict[str, tuple[Callable[[Site], list[str]], int]] = {
     "operators": (parts.operators, 50),
-    "training": (parts.training, 35),
-    "restore": (parts.restore, 45),
-    "nccl": (parts.nccl, 70),
-    "python": (parts.python, 35),
+    "training": (parts.training, 25),
+    "restore": (parts.restore, 30),
+    "nccl": (parts.nccl, 50),
+    "models": (parts.models, 55),
+    "python": (parts.python, 30),
     "T2": (partial(parts.benchmark, "T2"), 110),
     "T3": (partial(parts.benchmark, "T3"), 125),
 }

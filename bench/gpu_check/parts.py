@@ -75,6 +75,26 @@ def nccl(site: Site) -> list[str]:
     return [f"two ranks agree with one; digest {killed.digest[:12]} with and without two faults"]
 
 
+def models(site: Site) -> list[str]:
+    """The other families and precisions, each split in another way over two ranks."""
+    bf16_moments = ["--exp-avg-dtype=bf16", "--exp-avg-sq-dtype=bf16"]
+    cases = {
+        "gpt": ["--fp16", "--initial-loss-scale=1024", "--pipeline-model-parallel-size=2"],
+        "gemma": ["--fp8-format=e4m3", *bf16_moments, "--tensor-model-parallel-size=2"],
+        "moe": [
+            *("--expert-model-parallel-size=2", "--context-parallel-size=2"),
+            "--optimizer-cpu-offload",
+        ],
+    }
+    for family, flags in cases.items():
+        flags += [f"--model=tiny-{family}", "--nproc-per-node=2", "--lr=1e-4"]
+        killed = site.train(family, COMPARED_STEPS, *flags, "--inject=rank_killed@step=3,rank=1")
+        expect(len(named(killed.events, "restored")) == 1, f"{family} was not restored once")
+        on_cpu = site.train(f"{family}-cpu", COMPARED_STEPS, *flags, "--device=cpu")
+        expect_like_losses(killed, on_cpu, f"on the CPU, for {family}")
+    return ["GPT in fp16, Gemma in FP8 and experts, split and killed, train as on the CPU"]
+
+
 def python(site: Site) -> list[str]:
     script = ["-m", "bench.gpu_check.script", site.device]
     undisturbed = site.job("script", "run", *script)

@@ -31,7 +31,8 @@ class Training:
 
     @property
     def losses(self) -> list[float]:
-        return [step["loss"] for step in named(self.events, "step")]
+        """Of each step, the last that was computed."""
+        return list({step["step"]: step["loss"] for step in named(self.events, "step")}.values())
 
 
 @dataclass(frozen=True)
