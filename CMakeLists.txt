@@ -4,28 +4,38 @@ project(Backstay VERSION 0.1.0 LANGUAGES C CXX)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_INSTALL_LIBDIR lib)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME programs)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
-# pip has no Makefile to do this first.
-if(SKBUILD)
-  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/install-packages build
-    COMMAND_ERROR_IS_FATAL ANY)
-endif()
-
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
+cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH compiler_folder)
+if(EXISTS ${compiler_folder}/../conda-meta)
+  include(deploy/conda/sources.cmake)
+elseif(SKBUILD)
+  # pip has no Makefile to do this first.
+  execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/install-packages build
+    COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Werror>")
+# A warning that is new in a later compiler must not stop a user's build.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  add_compile_options(-Wno-error)
+endif()
 add_link_options(LINKER:--as-needed)
 include_directories(${PROJECT_SOURCE_DIR})
 
@@ -61,6 +71,7 @@ add_subdirectory(ckpt)
 add_subdirectory(kernels)
 add_subdirectory(runtime)
 add_subdirectory(python)
+add_subdirectory(deploy)
 add_subdirectory(examples)
 add_subdirectory(bench/ckpt)
 add_subdirectory(bench/coordinator)

@@ -1,11 +1,13 @@
 # A thin front for CMake, pytest and the linters. Each target installs what it is missing.
 
 BUILD ?= build
+PREFIX ?= /usr/local
 VENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/backstay/venv
 SOURCES = $(shell find base bench ckpt examples include kernels runtime tests -name '*.cc' \
   -o -name '*.c' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: all configure demo test test-long test-sanitized fuzzers lint format bench bundle clean
+.PHONY: install deb wheel
 
 all: configure
 	ninja -C $(BUILD) programs
@@ -65,6 +67,17 @@ bench: all
 bundle: all
 	ninja -C $(BUILD) operators_test
 	@scripts/make-bundle $(BUILD)
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+deb: all
+	@scripts/install-packages package
+	cpack --config $(BUILD)/CPackConfig.cmake
+
+wheel:
+	@scripts/install-packages build
+	scripts/make-wheel $(BUILD)/packages
 
 clean:
 	rm -rf $(BUILD)

@@ -9,6 +9,7 @@
 
 #include "base/process.h"
 #include "runtime/cli/run_flags.h"
+#include "runtime/cli/start_job.h"
 
 namespace backstay::cli {
 namespace {
@@ -75,7 +76,7 @@ Offers words_in_help(std::vector<std::string> command, bool wants_flag) {
   std::array<int, 2> ends{};
   checked(pipe2(ends.data(), O_CLOEXEC), "open", "a pipe");
   const Fd output(ends[0]);
-  command.insert(command.begin(), std::filesystem::read_symlink("/proc/self/exe"));
+  command.insert(command.begin(), installed_file("backstay"));
   command.emplace_back("--help");
   const Process asked = Process::spawn(command, {}, {}, Process::Terminal::ours, {Fd(ends[1])});
   std::string text;
