@@ -2,7 +2,10 @@
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
+#include <strings.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <memory>
 
 namespace backstay {
@@ -19,14 +22,25 @@ spdlog::logger& logger() {
   return *instance;
 }
 
+// It is in the environment so that it reaches a job's every process.
+bool level_is_any_of(std::initializer_list<const char*> names) {
+  const char* level = std::getenv("BACKSTAY_LOG_LEVEL");
+  return level != nullptr &&
+         std::ranges::any_of(names, [&](const char* name) { return strcasecmp(level, name) == 0; });
+}
+
 }  // namespace
 
 void log_note(std::string_view message) {
-  logger().info(message);
+  if (!level_is_any_of({"WARNING", "ERROR", "CRITICAL"})) {
+    logger().info(message);
+  }
 }
 
 void log_warning(std::string_view message) {
-  logger().warn(message);
+  if (!level_is_any_of({"ERROR", "CRITICAL"})) {
+    logger().warn(message);
+  }
 }
 
 void log_error(std::string_view message) {

@@ -11,7 +11,7 @@ add_library(backstay_ckpt STATIC
   exchange.cc frame.cc geometry.cc layout.cc lineage.cc load.cc manifest.cc names.cc open_store.cc
   piece.cc piece_reader.cc piece_writer.cc posix_store.cc repair.cc reshard.cc s3_account.cc
   s3_client.cc s3_store.cc safetensors.cc secret.cc slot.cc slot_reserve.cc slot_set.cc slot_table.cc store.cc
-  tensor_reader.cc timed_store.cc transfer.cc verify.cc wire.cc)
+  tensor_reader.cc timed_store.cc transfer.cc verify.cc whole_tensors.cc wire.cc)
 target_link_libraries(backstay_ckpt
   PUBLIC backstay_base
   PRIVATE backstay_manifest_proto CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::SSL

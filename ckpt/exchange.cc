@@ -1,15 +1,13 @@
 #include "ckpt/exchange.h"
 
 #include <algorithm>
-#include <cstring>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/checksum.h"
 #include "base/error.h"
-#include "ckpt/catalog.h"
 #include "ckpt/element.h"
-#include "ckpt/piece_file.h"
+#include "ckpt/whole_tensors.h"
 
 namespace backstay::ckpt {
 namespace {
@@ -18,7 +16,6 @@ using nlohmann::json;
 
 constexpr const char* kDescription = "backstay";
 constexpr const char* kChecksum = "backstay_checksum";
-constexpr std::uint64_t kAlignment = 8;
 constexpr std::int64_t kLastStep = 1'000'000'000'000;
 
 std::int64_t count_in(const json& number, std::uint64_t most) {
@@ -83,15 +80,7 @@ void export_safetensors(TensorReader& reader, std::vector<const LogicalTensor*> 
     sum += checksum(bytes_of(metadata[kDescription]));
   }
   metadata[kChecksum] = format_checksum(sum);
-  file.append(bytes_of(make_safetensors_header(tensors, metadata)), {});
-  const Mapping buffer = Mapping::anonymous(kWindowBytes);
-  for_each_window(tensors, kWindowBytes, [&](std::span<const Slice> window) {
-    reader.read(window, buffer.bytes());
-    const std::size_t size = window.empty() ? 0 : window.back().offset + window.back().bytes();
-    file.append(buffer.bytes().first(size), {});
-    meter(size);
-  });
-  file.finish();
+  write_safetensors(std::bind_front(&TensorReader::read, &reader), tensors, metadata, file, meter);
 }
 
 Import::Import(Store& source, const std::vector<std::string>& keys) : source_(source) {
@@ -146,12 +135,10 @@ void Import::adopt(const std::string& description) try {
                    source_.describe(files_.front().key), error.what());
 }
 
-std::uint64_t Import::bytes() const {
-  std::uint64_t total = 0;
-  for (const Item& item : items_) {
-    total += round_up(element_count(item.tensor.shape) * size_of(item.tensor.dtype), kAlignment);
-  }
-  return round_up(total, kBlockBytes);
+std::vector<LogicalTensor> Import::tensors() const {
+  std::vector<LogicalTensor> tensors;
+  std::ranges::transform(items_, std::back_inserter(tensors), &Item::tensor);
+  return tensors;
 }
 
 void Import::start_afresh(std::span<const std::string_view> prefixes) {
@@ -181,6 +168,7 @@ void Import::start_afresh(std::span<const std::string_view> prefixes) {
 // `from` counts the bytes of the tensor as it will be in the checkpoint.
 void Import::read(Item& item, std::uint64_t from, MutableBytes into) {
   if (item.file == nullptr) {
+    std::ranges::fill(into, std::byte{});
     return;
   }
   if (item.stored_type == item.tensor.dtype) {
@@ -189,10 +177,7 @@ void Import::read(Item& item, std::uint64_t from, MutableBytes into) {
   }
   std::vector<std::byte> halves(into.size() / 2);
   read_stored(item, from / 2, halves);
-  for (std::size_t index = 0; index < into.size() / sizeof(float); ++index) {
-    const auto value = static_cast<float>(value_at(item.stored_type, halves, index));
-    std::memcpy(&into[index * sizeof value], &value, sizeof value);
-  }
+  widen(item.stored_type, halves, into);
 }
 
 // Each byte of an item is read once, and in order.
@@ -230,37 +215,16 @@ void Import::check_files() {
 }
 
 void Import::commit_to(Store& store, Generation generation, const Meter& meter) {
-  head_.checkpoint.generation = generation;
-  head_.lineage = {generation};
-  const auto layout = std::make_shared<Layout>(Layout{.bytes = bytes()});
-  std::uint64_t end = 0;
-  for (const Item& item : items_) {
-    end += round_up(layout->slices.emplace_back(whole(item.tensor, end)).bytes(), kAlignment);
-  }
-  validate(*layout);
-  std::size_t next = 0;
-  const auto fill = [&](std::uint64_t offset, MutableBytes chunk) {
-    for (; next < items_.size(); ++next) {
-      const Slice& slice = layout->slices[next];
-      const std::uint64_t low = std::max(slice.offset, offset);
-      const std::uint64_t high = std::min(slice.offset + slice.bytes(), offset + chunk.size());
-      if (low < high) {
-        read(items_[next], low - slice.offset, chunk.subspan(low - offset, high - low));
-      }
-      if (high < slice.offset + slice.bytes()) {
-        break;
-      }
+  auto item = items_.begin();
+  const auto read_slices = [&](std::span<const Slice> slices, MutableBytes into) {
+    for (const Slice& slice : slices) {
+      item = std::find_if(item, items_.end(), [&](Item& it) { return it.tensor == slice.tensor; });
+      read(*item, slice.first * size_of(slice.tensor.dtype),
+           into.subspan(slice.offset, slice.bytes()));
     }
-    meter(chunk.size());
   };
-  try {
-    const PieceRecord piece = write_new_piece(store, {head_.checkpoint, Rank(0), 1, layout}, fill);
-    check_files();
-    write_manifest(store, head_, {piece});
-  } catch (const Error&) {
-    remove_checkpoint(store, head_.checkpoint);
-    throw;
-  }
+  head_.checkpoint.generation = generation;
+  commit_tensors(store, head_, tensors(), read_slices, meter, [this] { check_files(); });
 }
 
 }  // namespace backstay::ckpt

@@ -27,8 +27,7 @@ class Import {
 
   // That of the checkpoint that was exported, or else step 0 with no recipe.
   const ManifestHead& head() const { return head_; }
-  std::size_t tensors() const { return items_.size(); }
-  std::uint64_t bytes() const;
+  std::vector<LogicalTensor> tensors() const;
 
   // Makes it the step 0 of a new run: 16-bit floats become fp32, and each tensor gets one of zeros
   // under each of `prefixes`. Tensors that have such a prefix already are dropped.

@@ -31,4 +31,5 @@ dependencies:
   - spdlog>=1.11
   - yaml-cpp
   - zlib
+  - yaml-cpp
   - zstd

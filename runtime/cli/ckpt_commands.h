@@ -22,6 +22,9 @@ struct CkptFlags {
   std::optional<Step> other_step;
   // What is exported to, or imported from.
   std::string file;
+  // "safetensors", "hf", or empty.
+  std::string format;
+  std::uint64_t shard_bytes = 5'000'000'000;
   bool weights_only = false;
 };
 

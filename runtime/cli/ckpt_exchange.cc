@@ -5,10 +5,13 @@
 #include "base/units.h"
 #include "ckpt/exchange.h"
 #include "ckpt/open_store.h"
+#include "ckpt/whole_tensors.h"
 #include "runtime/agent/local_disk.h"
 #include "runtime/cli/ckpt_commands.h"
 #include "runtime/cli/ckpt_json.h"
+#include "runtime/cli/hf_exchange.h"
 #include "runtime/cli/progress_bar.h"
+#include "runtime/cli/seeding.h"
 #include "runtime/coordinator/office.h"
 #include "runtime/report/event_log.h"
 #include "runtime/train/shard.h"
@@ -107,10 +110,37 @@ void announce(const CkptFlags& flags, const char* verb, Step step, std::size_t t
   }
 }
 
+template <class Import>
+ExitStatus commit(Import& import, const CkptFlags& flags) {
+  const auto store = ckpt::open_store(flags.dir);
+  check_target(flags.dir, *store);
+  const std::vector<ckpt::LogicalTensor> tensors = import.tensors();
+  const std::uint64_t bytes = ckpt::bytes_in(tensors);
+  // The record comes first, so that no job trains from scratch after an import that was killed.
+  coordinator::Office office(*store);
+  const Generation generation = office.begin_import();
+  try {
+    import.commit_to(*store, generation, ProgressBar("importing", bytes).meter());
+  } catch (const Error&) {
+    office.cancel_import();
+    throw;
+  }
+  announce(flags, "imported", import.head().checkpoint.step, tensors.size(), bytes, flags.dir);
+  return ExitStatus::finished;
+}
+
 }  // namespace
 
 ExitStatus run_export(const CkptFlags& flags) {
   OpenCheckpoint checkpoint(find_newest(flags.dir, flags.step));
+  if (flags.format == "hf") {
+    const train::Architecture model = architecture_of(checkpoint.stored().head()->recipe);
+    const auto tensors =
+        export_hf(checkpoint.reader(), model, *ckpt::open_store(flags.file), flags.shard_bytes);
+    announce(flags, "exported", checkpoint.stored().id.step, tensors.size(),
+             ckpt::bytes_in(tensors), flags.file);
+    return ExitStatus::finished;
+  }
   const Place out(flags.file);
   const std::string name = out.name.empty() ? kFileName : out.name;
   if (out.store->contains("", name)) {
@@ -119,7 +149,7 @@ ExitStatus run_export(const CkptFlags& flags) {
   std::vector<const ckpt::LogicalTensor*> tensors;
   std::uint64_t bytes = 0;
   for (const auto& [tensor, series] : checkpoint.reader().atlas().tensors()) {
-    if (!flags.weights_only || (!tensor.owner && !tensor.name.starts_with("optimizer."))) {
+    if (!flags.weights_only || is_weight(tensor)) {
       tensors.push_back(&tensor);
       bytes += ckpt::whole(tensor, 0).bytes();
     }
@@ -139,24 +169,20 @@ ExitStatus run_export(const CkptFlags& flags) {
 
 ExitStatus run_import(const CkptFlags& flags) {
   const Place source(flags.file);
-  ckpt::Import import(*source.store, files_of(source));
+  const std::vector<std::string> files = files_of(source);
+  const bool is_model = source.name.empty() && source.store->contains("", kHfConfigName);
+  if (flags.format == "hf" || (flags.format.empty() && is_model)) {
+    if (!source.store->contains("", kHfConfigName)) {
+      throw InputError("there is no {}", source.store->describe(kHfConfigName));
+    }
+    HfImport import(*source.store, files);
+    return commit(import, flags);
+  }
+  ckpt::Import import(*source.store, files);
   if (flags.weights_only) {
     import.start_afresh(train::Shard::kMomentPrefixes);
   }
-  const auto store = ckpt::open_store(flags.dir);
-  check_target(flags.dir, *store);
-  // The record comes first, so that no job trains from scratch after an import that was killed.
-  coordinator::Office office(*store);
-  const Generation generation = office.begin_import();
-  try {
-    import.commit_to(*store, generation, ProgressBar("importing", import.bytes()).meter());
-  } catch (const Error&) {
-    office.cancel_import();
-    throw;
-  }
-  announce(flags, "imported", import.head().checkpoint.step, import.tensors(), import.bytes(),
-           flags.dir);
-  return ExitStatus::finished;
+  return commit(import, flags);
 }
 
 }  // namespace backstay::cli

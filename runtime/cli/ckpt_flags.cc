@@ -49,14 +49,25 @@ void add_ckpt_commands(CLI::App& app, std::function<ExitStatus()>& chosen) {
   diff.add_option("OTHER", flags->other_dir, "The same for the second")->required();
   add_step(diff, "--other-step", flags->other_step, "The second's step, if it isn't --step");
 
-  CLI::App& out = add_on_dir("export", "Write the newest checkpoint as one file", run_export);
-  out.add_option("OUT", flags->file, "The file, or a folder for model.safetensors")->required();
-  out.add_option("--format")->check(CLI::IsMember({"safetensors"}));
+  CLI::App& out =
+      add_on_dir("export", "Write the newest checkpoint for other programs", run_export);
+  out.add_option("OUT", flags->file, "The file, or a folder")->required();
+  const CLI::IsMember formats({"safetensors", "hf"});
+  out.add_option("--format", flags->format,
+                 "One file, by default, or a Hugging Face model's folder")
+      ->check(formats);
+  out.add_option("--max-shard-size", flags->shard_bytes, "Of each file of such a model; 5GB")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("SIZE");
   out.add_flag("--weights-only", flags->weights_only, "Leave out optimizer.* and per-rank values");
 
   CLI::App& in = add("import", "Make a new job's first checkpoint from safetensors", run_import);
-  in.add_option("SOURCE", flags->file, "A file, or a folder of them")->required();
+  in.add_option("SOURCE", flags->file,
+                "A Hugging Face model's folder, a file, or a folder of files")
+      ->required();
   in.add_option("DIR", flags->dir, "<persistent-ckpt-dir>/<job-name> of the new job")->required();
+  in.add_option("--format", flags->format, "By default, hf for a folder that has a config.json")
+      ->check(formats);
   in.add_flag("--weights-only", flags->weights_only,
               "For `backstay train` to start from: step 0, in fp32, with a new optimizer");
 }

@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "base/process.h"
-#include "runtime/cli/run_flags.h"
+#include "runtime/cli/command_line.h"
 #include "runtime/cli/start_job.h"
 
 namespace backstay::cli {

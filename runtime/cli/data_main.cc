@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "runtime/agent/machine.h"
+#include "runtime/cli/command_line.h"
 #include "runtime/cli/progress_bar.h"
 #include "runtime/train/data/preparation.h"
 #include "runtime/train/data/token_file.h"
@@ -125,12 +126,10 @@ void run(int argc, char** argv) {
   showing.add_option("PREFIX", path, "What --data-path would be given")->required();
   showing.add_flag("--json", as_json, "Print JSON");
   try {
-    app.parse(argc, argv);
+    parse_command_line(app, {argv + 1, argv + argc});
   } catch (const CLI::Success& help) {
     app.exit(help);
     return;
-  } catch (const CLI::ParseError& error) {
-    throw InputError("{}. See --help", error.what());
   }
   if (preparing.parsed()) {
     prepare(options);

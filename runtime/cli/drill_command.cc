@@ -17,6 +17,7 @@
 #include "ckpt/digest.h"
 #include "runtime/agent/preflight.h"
 #include "runtime/cli/checkpoint_dir.h"
+#include "runtime/cli/command_line.h"
 #include "runtime/cli/drill_report.h"
 #include "runtime/cli/train_command.h"
 
@@ -191,6 +192,7 @@ void add_drill_command(CLI::App& app, std::function<ExitStatus()>& chosen) {
   drill.add_flag("--json", flags->json, "Print JSON");
   train::add_training_flags(drill, flags->training);
   add_job_flags(drill, flags->job);
+  add_config_flags(drill, flags->job.config_files);
 }
 
 }  // namespace backstay::cli

@@ -31,7 +31,8 @@ void add_node_flags(CLI::App& app, JobFlags& flags) {
   app.add_option("--resize-delay", flags.resize_delay,
                  "Seconds before a job with MIN:MAX nodes shrinks or grows")
       ->capture_default_str();
-  app.add_option("--nproc-per-node,--num-gpus", flags.ranks_per_node, "Ranks on each node")
+  app.add_option("--nproc-per-node,--num-gpus,--gpus-per-node", flags.ranks_per_node,
+                 "Ranks on each node")
       ->check(CLI::Range(1, kMostOnOneMachine))
       ->capture_default_str();
   auto* simulate = app.add_option("--simulate-nodes", flags.simulated_nodes,
@@ -110,6 +111,8 @@ void add_fault_flags(CLI::App& app, JobFlags& flags) {
       ->capture_default_str();
   app.add_option("--max-runtime", flags.max_runtime,
                  "Seconds by which to have saved and exited with 75");
+  app.add_option("--exit-duration-in-mins", flags.exit_minutes, "The same, in minutes");
+  app.add_option("--runtime", flags.slurm_runtime, "The same, as Slurm writes it: [D-]HH:MM:SS");
   app.add_option("--join-timeout", flags.join_timeout, "Seconds to wait for a missing node")
       ->capture_default_str();
   app.add_option(
@@ -130,6 +133,44 @@ Seconds duration_of(const char* flag, const std::string& text) {
   }
   throw InputError("{}: \"{}\" is no time: give seconds above 0, or a time such as 10m", flag,
                    text);
+}
+
+// M, M:S, H:M:S, D-H, D-H:M or D-H:M:S.
+Seconds slurm_duration(const std::string& text) {
+  constexpr double kSecondsIn[] = {86400, 3600, 60, 1};
+  const std::size_t dash = text.find('-');
+  auto fields = CLI::detail::split(text.substr(dash + 1), ':');
+  if (dash != text.npos) {
+    fields.insert(fields.begin(), text.substr(0, dash));
+  }
+  std::size_t unit = dash != text.npos ? 0 : fields.size() == 3 ? 1 : 2;
+  Seconds time{};
+  for (const std::string& field : fields) {
+    const auto count = coordinator::parse_count(field);
+    if (!count || unit == std::size(kSecondsIn)) {
+      throw InputError("--runtime: \"{}\" is not minutes, or [D-]HH:MM:SS", text);
+    }
+    time += Seconds(*count * kSecondsIn[unit++]);
+  }
+  return time;
+}
+
+// The shortest of those that were given. As in Slurm, a --runtime of 0 is no limit.
+std::optional<Seconds> time_limit(const JobFlags& flags) {
+  std::vector<Seconds> limits;
+  if (flags.max_runtime) {
+    limits.push_back(duration_of("--max-runtime", *flags.max_runtime));
+  }
+  if (flags.exit_minutes) {
+    const auto time = coordinator::parse_duration(*flags.exit_minutes + "m");
+    limits.push_back(time ? *time
+                          : throw InputError("--exit-duration-in-mins: \"{}\" is no number above 0",
+                                             *flags.exit_minutes));
+  }
+  if (flags.slurm_runtime && slurm_duration(*flags.slurm_runtime) > Seconds()) {
+    limits.push_back(slurm_duration(*flags.slurm_runtime));
+  }
+  return limits.empty() ? std::nullopt : std::optional(std::ranges::min(limits));
 }
 
 std::pair<int, int> node_range(const JobFlags& flags) {
@@ -186,8 +227,8 @@ void resolve_faults(const JobFlags& flags, agent::AgentOptions& options) {
   coordinator::JobSpec& spec = options.spec;
   spec.max_restarts = flags.max_restarts;
   spec.join_timeout = duration_of("--join-timeout", flags.join_timeout);
-  if (flags.max_runtime) {
-    options.deadline = now() + duration_of("--max-runtime", *flags.max_runtime);
+  if (const auto limit = time_limit(flags)) {
+    options.deadline = now() + *limit;
   }
   if (flags.step_timeout) {
     spec.step_timeout = duration_of("--step-timeout", *flags.step_timeout);
@@ -199,7 +240,11 @@ void resolve_faults(const JobFlags& flags, agent::AgentOptions& options) {
   spec.spike_factor = flags.spike_factor;
   std::vector<std::string> texts = flags.injections;
   for (std::string text : flags.simulated_faults) {
-    texts.push_back(text.replace(std::min(text.find(','), text.size()), 1, "@every="));
+    // Launch scripts leave it empty.
+    std::erase(text, ' ');
+    if (!text.empty()) {
+      texts.push_back(text.replace(std::min(text.find(','), text.size()), 1, "@every="));
+    }
   }
   for (const std::string& text : texts) {
     spec.injections.push_back(coordinator::Injection::parse(text, spec.nodes, spec.ranks_per_node));
@@ -267,6 +312,9 @@ void resolve_folders(const JobFlags& flags, agent::AgentOptions& options) {
   options.persistent_dir = flags.persistent_dir.empty()
                                ? default_checkpoint_dir(options.job_dir, name)
                                : std::filesystem::path(flags.persistent_dir) / name;
+  if (!flags.save_dir.empty()) {
+    options.persistent_dir = flags.save_dir;
+  }
   if (!flags.local_dir.empty()) {
     options.local_dir = std::filesystem::path(flags.local_dir) / name;
   }
@@ -277,17 +325,28 @@ void resolve_folders(const JobFlags& flags, agent::AgentOptions& options) {
 void add_place_flags(CLI::App& app, JobFlags& flags) {
   app.option_defaults()->group("Job");
   app.add_option("--job-name", flags.job_name, "The job to start or resume; by default, the model");
-  app.add_option("--log-dir", flags.log_dir, "Holds the job's folder")->capture_default_str();
+  app.add_option("--log-dir,--log-path", flags.log_dir, "Holds the job's folder")
+      ->capture_default_str();
   app.add_option("--persistent-ckpt-dir", flags.persistent_dir,
                  "A shared folder or s3://BUCKET/PREFIX; by default, in the job's folder");
   app.add_option("--network-interface", flags.network_interface,
                  "The interface on which other nodes reach this one");
 }
 
+void add_save_flag(CLI::App& app, JobFlags& flags) {
+  app.add_option("--save", flags.save_dir, "The job's persistent folder itself, whatever its name")
+      ->excludes("--persistent-ckpt-dir");
+}
+
 void add_job_flags(CLI::App& app, JobFlags& flags) {
   add_place_flags(app, flags);
   app.add_option("--log-interval", flags.log_interval, "Steps between progress lines")
       ->check(CLI::Range(1, kMostCount))
+      ->capture_default_str();
+  app.add_option("--log-level", flags.log_level,
+                 "DEBUG shows every step, and WARNING and above none")
+      ->check(CLI::IsMember({"DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"}, CLI::ignore_case))
+      ->each([](const std::string& level) { setenv("BACKSTAY_LOG_LEVEL", level.c_str(), 1); })
       ->capture_default_str();
   add_node_flags(app, flags);
   add_checkpoint_flags(app, flags);
@@ -298,7 +357,7 @@ agent::AgentOptions resolve(const JobFlags& flags, const std::string& default_na
   agent::AgentOptions options;
   coordinator::JobSpec& spec = options.spec;
   spec.name = flags.job_name.value_or(default_name);
-  spec.name_is_default = !flags.job_name;
+  spec.name_is_default = !flags.job_name && flags.save_dir.empty();
   spec.keep = flags.keep;
   options.replication = flags.replication;
   spec.keep_every = flags.keep_every;
@@ -314,7 +373,10 @@ agent::AgentOptions resolve(const JobFlags& flags, const std::string& default_na
   options.environment["OMP_NUM_THREADS"] =
       std::to_string(std::max(1, agent::available_cores() / (nodes_here * spec.ranks_per_node)));
   options.billing.checkpoint_dir = options.persistent_dir;
-  options.billing.log_interval = flags.log_interval;
+  const std::string level = CLI::detail::to_lower(flags.log_level);
+  options.billing.log_interval = level == "debug"  ? 1
+                                 : level == "info" ? flags.log_interval
+                                                   : kMostCount;
   return options;
 }
 

@@ -19,6 +19,8 @@ struct JobFlags {
   std::optional<std::string> job_name;
   std::string log_dir = "runs";
   std::int64_t log_interval = 10;
+  std::string log_level = "INFO";
+  std::vector<std::string> config_files;
 
   std::optional<std::string> nodes;
   std::string resize_delay = "10";
@@ -37,6 +39,8 @@ struct JobFlags {
 
   std::string local_dir;
   std::string persistent_dir;
+  // The job's persistent folder itself, with no name added.
+  std::string save_dir;
   // By tier.
   std::array<std::string, 4> intervals{"auto", "auto", "auto", "auto"};
   std::optional<int> replicas;
@@ -47,6 +51,8 @@ struct JobFlags {
 
   std::optional<std::string> step_timeout;
   std::optional<std::string> max_runtime;
+  std::optional<std::string> exit_minutes;
+  std::optional<std::string> slurm_runtime;
   std::string join_timeout = "600";
   std::string timeout_floor = "30";
   int max_restarts = 5;
@@ -63,6 +69,8 @@ void add_job_flags(CLI::App& app, JobFlags& flags);
 
 // Only those that say where the job is, and how it is reached.
 void add_place_flags(CLI::App& app, JobFlags& flags);
+
+void add_save_flag(CLI::App& app, JobFlags& flags);
 
 // Everything about a job except the program that it runs. An elastic job gets every size in its
 // range. Throws InputError.

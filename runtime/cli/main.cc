@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "runtime/cli/ckpt_flags.h"
+#include "runtime/cli/command_line.h"
 #include "runtime/cli/completion_command.h"
 #include "runtime/cli/coordinator_command.h"
 #include "runtime/cli/data_command.h"
@@ -14,7 +15,9 @@
 #include "runtime/cli/operator_commands.h"
 #include "runtime/cli/run_command.h"
 #include "runtime/cli/scribe_command.h"
+#include "runtime/cli/sweep_command.h"
 #include "runtime/cli/train_command.h"
+#include "runtime/cli/train_flags.h"
 
 namespace backstay::cli {
 namespace {
@@ -28,9 +31,8 @@ class Commands {
     app_.option_defaults()->take_last();
 
     CLI::App& train = add(app_, "train", "Pretrain with the built-in trainer, or resume",
-                          [this] { return run_train(job_, training_); });
-    train::add_training_flags(train, training_);
-    add_job_flags(train, job_);
+                          [this] { return run_train(job_, training_, load_); });
+    add_train_flags(train, job_, training_, load_);
 
     CLI::App& run =
         add(app_, "run", "[OPTIONS] SCRIPT [ARGS...]: supervise it, in torchrun's place",
@@ -41,6 +43,7 @@ class Commands {
     add_operator_commands();
     add_library_commands();
     add_drill_command(app_, chosen_);
+    add_sweep_command(app_, words_, chosen_);
     add_ckpt_commands(app_, chosen_);
     add_data_command(app_, chosen_);
     add_doctor_command(app_, chosen_);
@@ -49,34 +52,26 @@ class Commands {
     CLI::App& coordinator = add(app_, "coordinator", "Run a job's coordinator apart from its nodes",
                                 [this] { return run_coordinator(job_); });
     add_place_flags(coordinator, job_);
+    add_save_flag(coordinator, job_);
     coordinator.get_option("--job-name")->required()->description("The job to coordinate");
   }
 
   ExitStatus run(std::vector<std::string> arguments) {
     const bool bare = arguments.empty();
-    const auto is_named = [&](CLI::App* each) { return each->check_name(arguments.front()); };
-    if (!bare && !arguments.front().starts_with('-') &&
-        app_.get_subcommands(std::function<bool(CLI::App*)>(is_named)).empty()) {
-      throw InputError("there is no command {}. See --help", arguments.front());
-    }
     if (!bare && (arguments.front() == "run" || arguments.front() == "attend")) {
       std::vector<std::string> rest(arguments.begin() + 1, arguments.end());
       run_.command = guest_.command = take_command(*app_.get_subcommand(arguments.front()), rest);
       arguments.resize(1 + rest.size());
     }
-    std::ranges::transform(arguments, arguments.begin(), with_dashes);
-    // CLI11 wants the last first.
-    std::ranges::reverse(arguments);
+    if (bare) {
+      fmt::print(stderr, "{}", app_.help());
+    }
+    words_ = arguments;
     try {
-      app_.parse(arguments);
+      note_unneeded(parse_command_line(app_, arguments));
     } catch (const CLI::Success& help) {
       app_.exit(help);
       return ExitStatus::finished;
-    } catch (const CLI::ParseError& error) {
-      if (bare) {
-        fmt::print(stderr, "{}", app_.help());
-      }
-      throw InputError("{}. See --help", error.what());
     }
     if (guest_.socket >= 0) {
       checked(daemon(1, 1), "leave", "the process that started this one");
@@ -135,6 +130,8 @@ class Commands {
   GuestFlags guest_;
   OperatorFlags operator_;
   train::TrainOptions training_;
+  LoadFlags load_;
+  std::vector<std::string> words_;
   std::function<ExitStatus()> chosen_;
 };
 

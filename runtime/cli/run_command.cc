@@ -9,10 +9,10 @@
 #include <sstream>
 
 #include "base/checksum.h"
-#include "base/log.h"
 #include "base/units.h"
 #include "runtime/agent/agent.h"
 #include "runtime/agent/preflight.h"
+#include "runtime/cli/command_line.h"
 #include "runtime/cli/slurm.h"
 #include "runtime/cli/start_job.h"
 #include "runtime/rank/channel.h"
@@ -131,9 +131,7 @@ ExitStatus run_script(JobFlags job, const RunFlags& run) {
     options.environment["GLOO_SOCKET_IFNAME"] = job.network_interface;
     options.environment["NCCL_SOCKET_IFNAME"] = "=" + job.network_interface;
   }
-  if (!run.ignored.empty()) {
-    log_note(fmt::format("these flags have no effect here: {}", fmt::join(run.ignored, ", ")));
-  }
+  note_unneeded(run.ignored);
   return start_job(job, options);
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "runtime/agent/machine.h"
+#include "runtime/cli/command_line.h"
 #include "runtime/train/gpu_presence.h"
 
 namespace backstay::cli {
@@ -136,13 +137,6 @@ std::vector<std::string> take_command(const CLI::App& app, std::vector<std::stri
                                    arguments.end());
   arguments.erase(next, arguments.end());
   return command;
-}
-
-std::string with_dashes(std::string argument) {
-  if (argument.starts_with("--")) {
-    std::replace(argument.begin(), std::ranges::find(argument, '='), '_', '-');
-  }
-  return argument;
 }
 
 }  // namespace backstay::cli

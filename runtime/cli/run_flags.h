@@ -36,7 +36,4 @@ void add_run_flags(CLI::App& app, RunFlags& flags);
 // Takes the script and its arguments off the end of what follows `run`, and leaves our own flags.
 std::vector<std::string> take_command(const CLI::App& app, std::vector<std::string>& arguments);
 
-// With dashes for the underscores in a flag's name.
-std::string with_dashes(std::string argument);
-
 }  // namespace backstay::cli

@@ -23,10 +23,17 @@ train::TrainOptions choose_sizes(coordinator::JobSpec& spec, train::TrainOptions
   return training;
 }
 
+// A folder of files would otherwise be so many jobs of one name.
+std::string default_name(const JobFlags& flags, const train::TrainOptions& given) {
+  return flags.config_files.empty() || given.given.contains("--model")
+             ? train::model_name(given)
+             : std::filesystem::path(flags.config_files.back()).stem().native();
+}
+
 }  // namespace
 
 agent::AgentOptions resolve_training_job(const JobFlags& flags, const train::TrainOptions& given) {
-  agent::AgentOptions options = resolve(flags, train::model_name(given));
+  agent::AgentOptions options = resolve(flags, default_name(flags, given));
   coordinator::JobSpec& spec = options.spec;
   const train::TrainOptions training = choose_sizes(spec, given);
   if (flags.simulated_nodes && spec.size_for(*flags.simulated_nodes + flags.spares) == 0) {
@@ -58,8 +65,22 @@ agent::AgentOptions resolve_training_job(const JobFlags& flags, const train::Tra
   return options;
 }
 
-ExitStatus run_train(const JobFlags& flags, const train::TrainOptions& training) {
-  const agent::AgentOptions job = resolve_training_job(laid_out_by_slurm(flags), training);
+agent::AgentOptions prepare_training_job(const JobFlags& typed, train::TrainOptions given,
+                                         const LoadFlags& load) {
+  const JobFlags flags = laid_out_by_slurm(typed);
+  const StartingPoint start(resolve(flags, default_name(flags, given)), flags, load);
+  start.bequeath(given);
+  agent::AgentOptions job = resolve_training_job(flags, given);
+  start.bind(job);
+  if (!train::is_dry_run(given)) {
+    start.seed(job);
+  }
+  return job;
+}
+
+ExitStatus run_train(const JobFlags& flags, const train::TrainOptions& training,
+                     const LoadFlags& load) {
+  const agent::AgentOptions job = prepare_training_job(flags, training, load);
   return train::is_dry_run(training) ? ExitStatus::finished : start_job(flags, job);
 }
 

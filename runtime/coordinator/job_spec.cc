@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/coordinator/waivers.h"
 
 namespace backstay::coordinator {
 
@@ -57,18 +58,18 @@ std::string describe_differences(const std::map<std::string, std::string>& there
 
 void check_resumable(const JobSpec& spec, const ckpt::ManifestHead& head,
                      const std::string& place) {
-  // Imported weights have no recipe. Their tensors' names and shapes are checked as they load.
-  if (head.recipe.identity.empty() && head.recipe.settings.empty()) {
+  // Its tensors' names and shapes are checked as they load.
+  if (is_import(head)) {
     return;
   }
-  const std::string model = describe_differences(head.recipe.identity, spec.recipe.identity);
-  if (!model.empty()) {
-    throw InputError(
-        "the checkpoint in {} is of another model or data set: {}. Give this job another "
-        "--job-name",
-        place, model);
-  }
-  const std::string settings = describe_differences(head.recipe.settings, spec.recipe.settings);
+  check_identity(head.recipe, spec.recipe, place);
+  const auto without_waivers = [](std::map<std::string, std::string> settings) {
+    settings.erase(kAllowModelChange);
+    settings.erase(kAllowDataChange);
+    return settings;
+  };
+  const std::string settings = describe_differences(without_waivers(head.recipe.settings),
+                                                    without_waivers(spec.recipe.settings));
   if (!settings.empty() && spec.name_is_default) {
     throw InputError(
         "the checkpoint in {} is from another command: {}. Give this job another --job-name, or "

@@ -72,7 +72,7 @@ std::vector<Flag> part_flags(Architecture& shape) {
 std::vector<Flag> expert_flags(Architecture& shape) {
   return {
       {"--num-experts", number(shape.experts, 0, 1024), kIdentity,
-       "Experts in a layer; 0 or 1 for a dense model"},
+       "Experts in a layer; 0 or 1 for a dense model", "--ep-size"},
       {"--moe-router-topk", number(shape.picks, 1, 64), kIdentity, "Experts for each token",
        "--topk"},
       {"--moe-layer-freq", number(shape.expert_interval, 1, kDeepest), kIdentity,
@@ -92,9 +92,10 @@ std::vector<Flag> expert_flags(Architecture& shape) {
 
 std::vector<Flag> run_flags(TrainOptions& options) {
   return {
-      {"--model", word(options.model), kFree, "A preset, such as tiny, small, gpt2, 1.3B or 8B"},
+      {"--model", word(options.model), kFree, "A preset, such as tiny, small, gpt2, 1.3B or 8B",
+       "--model-size"},
       {"--micro-batch-size", number(options.micro_batch, 1, kLongest), kFree,
-       "Samples in one forward and backward pass"},
+       "Samples in one forward and backward pass", "--mb-size"},
       {"--global-batch-size", number(options.global_batch, 1, kLongest), kIdentity,
        "Samples in a step, over all ranks"},
       {"--max-steps", number(options.max_steps, 1, kMostSteps), kFree,
