@@ -1,5 +1,6 @@
 """`backstay doctor`, and the part of it that every launch runs."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -9,6 +10,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from bucket import Bucket, use_endpoint
+from hosts import Switch, why_not_possible
 from jobs import BACKSTAY, wait_until
 
 BUILD = BACKSTAY.parents[1]
@@ -103,6 +106,43 @@ def test_a_device_with_queues_of_its_own_is_checked_against_the_cpu(job):
     backend = on("a", f"BACKSTAY_CUDA_BACKEND={BUILD}/tests/liblagging_backend.so")
     result = examine(job, "--device=cuda", "--nproc-per-node=2", under=backend)
     assert len(found(result, "gpu", "ok")) == 2 and found(result, "all-reduce", "ok")
+
+
+@pytest.mark.skipif(not (BUILD / "tests/mock_nvml").exists(), reason="built without nvcc")
+def test_a_gpu_that_has_fallen_off_the_bus_is_named(job):
+    (job.folder / "nvml-events").write_text("2 lost 0\n")
+    stand_ins = [f"BACKSTAY_CUDA_BACKEND={BUILD}/tests/liblagging_backend.so"]
+    stand_ins += [f"LD_LIBRARY_PATH={BUILD}/tests/mock_nvml"]
+    result = examine(job, "--device=cuda", status=1, under=on("a", *stand_ins))
+    assert "GPU 2 is lost" in found(result, "nvml", "failed")[0]["detail"]
+
+
+def test_nodes_meet_in_a_bucket_and_leave_it_empty(job, monkeypatch):
+    with Bucket() as bucket:
+        use_endpoint(monkeypatch, bucket.server_port, job.folder)
+        result = examine(job, "--simulate-nodes=2", "--persistent-ckpt-dir=s3://bucket/jobs")
+        bucket.shutdown()
+    assert len(found(result, "persistent store", "ok")) == 2 and not bucket.objects
+
+
+@pytest.mark.long
+def test_hosts_with_networks_of_their_own_and_then_one_that_is_cut_off(job):
+    if reason := why_not_possible():
+        pytest.skip(reason)
+    with contextlib.closing(Switch()) as switch:
+        hosts = switch.add_hosts(3)
+        flags = ["--json", "--nnodes=3", "--network-interface=second"]
+        doctors = [start(job, *flags, under=host.enter) for host in hosts]
+        links = found(json.loads("".join(map(job.finish, doctors))), "link")
+        assert {link["detail"].split()[4] for link in links} == {
+            f"({host.address('second')})," for host in hosts
+        }
+
+        hosts[2].unplug()
+        flags += ["--join-timeout=5"]
+        doctors = [start(job, *flags, f"--local-addr={h.address()}", under=h.enter) for h in hosts]
+        outputs = "".join(job.finish(doctor, status=1) for doctor in doctors)
+        assert "of 3 met within --join-timeout: cannot connect to 192.0.2." in outputs
 
 
 def test_io_uring_is_reported_as_the_kernel_has_it(job):

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from jobs import BACKSTAY, ENDLESS, MODEL, PATIENCE, ROOT, Job, wait_until
@@ -36,6 +37,23 @@ def test_the_end_of_the_allocation_is_a_deadline(job):
 
 def test_an_end_that_has_passed_was_put_off(job):
     job.finish(job.start(steps=2, under=["env", "SLURM_JOB_END_TIME=1000"]))
+
+
+@pytest.mark.long
+@pytest.mark.skipif(os.geteuid() != 0, reason="a /dev of its own needs root")
+def test_tasks_on_one_host_each_have_their_own_gpus_first(job):
+    # The driver's files, for a host with an address that isn't loopback's.
+    host = """mount -t tmpfs none /dev; mknod /dev/null c 1 3; mknod /dev/urandom c 1 9
+    touch /dev/nvidia0 /dev/nvidia1 /dev/nvidia2 /dev/nvidia3
+    ip link set lo up; ip address add 192.0.2.1/32 dev lo
+    for task in 0 1; do SLURM_PROCID=$task SLURM_LOCALID=$task "$@" & done; wait"""
+    step = ["env", "SLURM_STEP_ID=0", "SLURM_NTASKS=2", "CUDA_VISIBLE_DEVICES=d,c,b,a"]
+    under = [*step, "unshare", "--mount", "--net", "sh", "-ec", host, "sh"]
+    job.start("--nproc-per-node=2", "--local-addr=192.0.2.1", steps=ENDLESS, under=under)
+    job.wait_for("step")
+    environments = [Path(f"/proc/{job.pid_of(rank=rank)}/environ").read_text() for rank in (0, 2)]
+    visible = [re.search("CUDA_VISIBLE_DEVICES=([a-d,]+)", each)[1] for each in environments]
+    assert visible == ["d,c,b,a", "b,a,d,c"]
 
 
 class Cluster:

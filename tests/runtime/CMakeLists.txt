@@ -1,4 +1,5 @@
 add_subdirectory(agent)
 add_subdirectory(coordinator)
+add_subdirectory(doctor)
 add_subdirectory(train)
 add_subdirectory(train/data)
