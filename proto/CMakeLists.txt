@@ -27,3 +27,5 @@ target_link_libraries(backstay_coordinator_proto PUBLIC backstay_manifest_proto)
 backstay_proto(backstay_coordinator_grpc coordinator grpc.pb
   --grpc_out ${generated} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN})
 target_link_libraries(backstay_coordinator_grpc PUBLIC backstay_coordinator_proto PkgConfig::grpc)
+
+backstay_proto(backstay_tensorboard_proto tensorboard pb --cpp_out ${generated})

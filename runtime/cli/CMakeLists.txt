@@ -22,6 +22,8 @@ target_sources(backstay PRIVATE
   hf_config.cc hf_exchange.cc hf_tensors.cc seeding.cc starting_point.cc sweep_command.cc
   sweep_results.cc train_flags.cc)
 target_link_libraries(backstay PRIVATE backstay_command_line)
+target_sources(backstay PRIVATE monitor_commands.cc monitor_flags.cc simulate_command.cc)
+target_link_libraries(backstay PRIVATE backstay_forecast)
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_DEFINITIONS BACKSTAY_VERSION="${PROJECT_VERSION}")
 

@@ -12,9 +12,11 @@
 #include "runtime/cli/data_command.h"
 #include "runtime/cli/doctor_command.h"
 #include "runtime/cli/drill_command.h"
+#include "runtime/cli/monitor_flags.h"
 #include "runtime/cli/operator_commands.h"
 #include "runtime/cli/run_command.h"
 #include "runtime/cli/scribe_command.h"
+#include "runtime/cli/simulate_command.h"
 #include "runtime/cli/sweep_command.h"
 #include "runtime/cli/train_command.h"
 #include "runtime/cli/train_flags.h"
@@ -33,17 +35,21 @@ class Commands {
     CLI::App& train = add(app_, "train", "Pretrain with the built-in trainer, or resume",
                           [this] { return run_train(job_, training_, load_); });
     add_train_flags(train, job_, training_, load_);
+    add_monitor_flags(train);
 
     CLI::App& run =
         add(app_, "run", "[OPTIONS] SCRIPT [ARGS...]: supervise it, in torchrun's place",
             [this] { return run_script(job_, run_); });
     add_job_flags(run, job_);
     add_run_flags(run, run_);
+    add_monitor_flags(run);
 
+    add_monitor_commands(app_, chosen_);
     add_operator_commands();
     add_library_commands();
     add_drill_command(app_, chosen_);
     add_sweep_command(app_, words_, chosen_);
+    add_simulate_command(app_, chosen_);
     add_ckpt_commands(app_, chosen_);
     add_data_command(app_, chosen_);
     add_doctor_command(app_, chosen_);

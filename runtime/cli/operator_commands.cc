@@ -145,6 +145,12 @@ std::optional<std::string> roll_back_at_rest(RemoteJob& job, const std::string& 
 
 }  // namespace
 
+std::optional<std::string> ask_for_status(const std::string& job_dir) {
+  proto::Request request;
+  request.mutable_status();
+  return RemoteJob(job_dir).ask(request);
+}
+
 ExitStatus run_stop(const OperatorFlags& flags) {
   proto::Request request;
   request.mutable_stop()->set_reason("backstay stop");

@@ -18,6 +18,9 @@ struct OperatorFlags {
   std::optional<double> lr;
 };
 
+// An encoded report::Status, or nothing if the job is not running.
+std::optional<std::string> ask_for_status(const std::string& job_dir);
+
 // Returns once the job has saved and ended.
 ExitStatus run_stop(const OperatorFlags& flags);
 ExitStatus run_inject(const OperatorFlags& flags);

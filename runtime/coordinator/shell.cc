@@ -18,8 +18,6 @@ namespace {
 
 constexpr Seconds kTick{0.1};
 constexpr Seconds kFarewell{2};
-// Past this, a stalled log loses its step and commit events rather than grow without bound.
-constexpr std::size_t kLongestBacklog = 100'000;
 
 // A writer that was called off, or a user, may have got at a file since its node reported it.
 void check_files(ckpt::Store& store, ckpt::CheckpointId id, const proto::ManifestBody& body) {
@@ -42,6 +40,7 @@ Shell::Shell(const JobSpec& spec, const Surroundings& surroundings, Epoch epoch,
       streams_(std::move(streams)),
       log_(surroundings.job_dir),
       terminal_(surroundings.billing, stdout),
+      monitors_(spec.name, surroundings.job_dir, surroundings.billing),
       lease_([this](const std::stop_token& stop) { keep_lease(stop); }),
       coordinator_(spec, inherit(surroundings.billing.launched), clock_.read()),
       thread_([this, first = std::move(first)](const std::stop_token& stop) {
@@ -60,6 +59,8 @@ Shell::~Shell() {
   // Otherwise the job may live on, and a successor must wait for its nodes.
   if (closed_) {
     in_store([this] { office_.resign(epoch_); });
+  } else if (deposed_) {
+    monitors_.abandon();
   }
 }
 
@@ -109,6 +110,9 @@ void Shell::run(const std::stop_token& stop) {
     if (now() >= next_tick) {
       next_tick = now() + kTick;
       carry_out(coordinator_.on_tick(clock_.read()));
+      if (monitors_.wants_status()) {
+        monitors_.show(coordinator_.status());
+      }
     }
   }
   for (const Instant end = now() + kFarewell; closed_ && streams_->size() > 0 && now() < end;) {
@@ -212,12 +216,12 @@ void Shell::mark_committed() {
 }
 
 void Shell::record(report::Event event) {
-  const bool routine = std::holds_alternative<report::StepDone>(event) ||
-                       std::holds_alternative<report::Committed>(event);
-  if (routine && recorder_.backlog() > kLongestBacklog) {
+  const double time = unix_seconds();
+  monitors_.observe(event, time);
+  if (report::is_expendable(event, recorder_.backlog())) {
     return;
   }
-  recorder_.post([this, event = std::move(event), time = unix_seconds()] {
+  recorder_.post([this, event = std::move(event), time] {
     log_.append(event, time);
     terminal_.show(event, time);
   });

@@ -13,6 +13,7 @@
 #include "runtime/coordinator/office.h"
 #include "runtime/coordinator/streams.h"
 #include "runtime/report/event_log.h"
+#include "runtime/report/monitors.h"
 #include "runtime/report/terminal.h"
 
 namespace backstay::coordinator {
@@ -68,6 +69,7 @@ class Shell {
   std::unique_ptr<AgentStreams> streams_;
   report::EventLog log_;
   report::Terminal terminal_;
+  report::Monitors monitors_;
   WatchClock clock_;
   std::atomic<bool> deposed_ = false;
   std::atomic<bool> marked_committed_ = false;

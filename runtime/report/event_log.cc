@@ -152,6 +152,14 @@ Json fields(const Finished& e) {
 
 }  // namespace
 
+std::string job_name_of(const std::filesystem::path& log) {
+  return as_utf8(absolute(log).lexically_normal().parent_path().filename());
+}
+
+std::string as_utf8(const std::string& text) {
+  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
 std::string to_json_line(const Event& event, double unix_time) {
   Json line = {{"time", unix_time}};
   line.update(std::visit([](const auto& each) { return fields(each); }, event));

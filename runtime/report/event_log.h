@@ -10,6 +10,12 @@ namespace backstay::report {
 
 constexpr const char* kEventLogName = "events.jsonl";
 
+// The name of the folder that a log is in.
+std::string job_name_of(const std::filesystem::path& log);
+
+// With U+FFFD in place of all that is not UTF-8.
+std::string as_utf8(const std::string& text);
+
 // One line of JSON, with its newline.
 std::string to_json_line(const Event& event, double unix_time);
 

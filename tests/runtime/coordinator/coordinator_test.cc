@@ -129,7 +129,7 @@ TEST(Coordinator, AnExcludedHostIsToldToCallOffItsUpload) {
   job->stall(Tier::persistent);
   job->train(12);
   job->kill_rank(kSecond);
-  EXPECT_THAT(job->agents[kSecond].cancelled, ElementsAre(proto::PERSISTENT));
+  EXPECT_THAT(job->cancelled[kSecond], ElementsAre(proto::PERSISTENT));
 }
 
 TEST(Coordinator, AnExcludedHostThatIsNeededAgainKeepsTheOnlyReplicas) {

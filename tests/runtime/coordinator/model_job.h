@@ -1,38 +1,21 @@
 #pragma once
 
-#include <deque>
-#include <map>
 #include <optional>
 #include <set>
 #include <vector>
 
-#include "runtime/coordinator/coordinator.h"
+#include "runtime/forecast/model_cluster.h"
 
 namespace backstay::coordinator {
 
-// The real coordinator with model agents, one rank each, that answer at once. No threads, no clock.
-class ModelJob {
+// A model cluster that a test drives step by step, and whose copies and restores it can spoil.
+class ModelJob : public forecast::ModelCluster {
  public:
-  struct Agent {
-    std::optional<Node> node;
-    Generation generation;
-    // The checkpoints of which it has its own piece in memory, and its peer's.
-    std::set<ckpt::CheckpointId> own;
-    std::set<ckpt::CheckpointId> replicas;
-    std::map<proto::Lane, proto::Hold> holds;
-    bool silent = false;
-    // The tiers whose copies it was told to call off.
-    std::set<proto::Tier> cancelled;
-  };
+  explicit ModelJob(JobSpec spec, Inheritance inheritance = {Generation(100)})
+      : ModelCluster(std::move(spec), std::move(inheritance)) {}
 
-  explicit ModelJob(JobSpec spec, Inheritance inheritance = {Generation(100)});
-
-  AgentId join(std::optional<Node> node);
   // An agent that has trained to `newest` under an earlier coordinator, which went with `lost`.
   AgentId rejoin(Node node, ckpt::CheckpointId newest, std::optional<Node> lost);
-  void report(AgentId agent, const proto::Report& report);
-  void disconnect(AgentId agent);
-  void kill_rank(AgentId agent);
   void train(int steps);
   // Time passes, with heartbeats from all but the silent.
   void wait(Seconds time);
@@ -40,7 +23,7 @@ class ModelJob {
   void stall(ckpt::Tier tier) { stalled_tier_ = static_cast<proto::Tier>(tier); }
   void release();
   // Answers the Discard that was asked for last.
-  void finish_discard() { carry_out(coordinator_.on_discarded(now_)); }
+  void finish_discard() { ModelCluster::discard(); }
 
   template <class Kind>
   std::vector<Kind> events() const {
@@ -55,33 +38,22 @@ class ModelJob {
   std::vector<std::int64_t> committed(ckpt::Tier tier) const;
   report::Status status() const { return coordinator_.status(); }
 
-  std::map<AgentId, Agent> agents;
   // Restores of these steps fail.
   std::set<Step> damaged;
   // The next copy of each of these fails.
   std::set<AgentId> unlucky;
-  std::optional<proto::Exit> exit;
+  // The tiers whose copies each was told to call off.
+  std::map<AgentId, std::set<proto::Tier>> cancelled;
 
  private:
-  AgentId admit(proto::Join join, Agent agent);
-  void carry_out(Actions actions);
-  void obey(AgentId id, const proto::Command& command);
-  proto::Ready take_stock(const Agent& agent) const;
-  void answer_copy(AgentId id, const proto::Copy& copy);
-  void answer_holds(AgentId id);
+  void on_event(const report::Event& event) override { events_.push_back(event); }
+  void obey(AgentId id, const proto::Command& command) override;
+  void answer(AgentId id, proto::Report& reply) override;
+  void discard() override {}
 
-  JobSpec spec_;
-  Instant now_;
-  Coordinator coordinator_;
-  AgentId last_agent_;
-  Generation generation_;
-  Step step_;
-  std::deque<Action> pending_;
-  bool carrying_out_ = false;
   std::vector<report::Event> events_;
-  std::vector<ckpt::ManifestHead> stored_;
   std::optional<proto::Tier> stalled_tier_;
-  std::vector<std::pair<AgentId, proto::Copy>> stalled_;
+  std::vector<std::pair<AgentId, proto::Command>> stalled_;
 };
 
 }  // namespace backstay::coordinator
