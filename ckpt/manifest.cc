@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "ckpt/atlas.h"
+#include "ckpt/encoded_atlas.h"
 #include "ckpt/frame.h"
 #include "ckpt/names.h"
 #include "ckpt/wire.h"
@@ -49,19 +50,31 @@ Manifest read(Store& store, const std::string& key, CheckpointId id, bool with_a
 
 }  // namespace
 
+EncodedAtlas encode(const Atlas& atlas) {
+  proto::Atlas tensors = to_proto(atlas);
+  tensors.clear_pieces();
+  return {atlas.pieces(), tensors.SerializeAsString()};
+}
+
 ManifestHead write_manifest(Store& store, ManifestHead head, AtlasBuilder pieces) {
-  const Atlas atlas = std::move(pieces).finish(head.ranks);
+  const EncodedAtlas atlas = encode(std::move(pieces).finish(head.ranks));
+  return write_manifest(store, std::move(head), atlas);
+}
+
+ManifestHead write_manifest(Store& store, ManifestHead head, const EncodedAtlas& atlas) {
   head.unix_time = unix_seconds();
   head.ranks_here.clear();
   head.bytes = 0;
   head.stored_bytes = 0;
-  for (const PieceSummary& piece : atlas.pieces()) {
+  for (const PieceSummary& piece : atlas.pieces) {
     head.ranks_here.push_back(piece.rank);
     head.bytes += piece.bytes;
     head.stored_bytes += piece.stored_bytes;
   }
+  // Serialized messages, end to end, parse as one that has the fields of both.
   const std::string file =
-      frame(to_proto(head).SerializeAsString()) + frame(to_proto(atlas).SerializeAsString());
+      frame(to_proto(head).SerializeAsString()) +
+      frame(to_proto(Atlas(atlas.pieces, {})).SerializeAsString() + atlas.tensors);
   if (file.size() > kLargestManifest) {
     throw Error("step {} has too many irregular slices for one manifest", head.checkpoint.step);
   }

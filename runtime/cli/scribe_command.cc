@@ -1,7 +1,9 @@
 #include "runtime/cli/scribe_command.h"
 
+#include <future>
 #include <utility>
 
+#include "ckpt/encoded_atlas.h"
 #include "ckpt/names.h"
 #include "ckpt/open_store.h"
 #include "ckpt/piece_file.h"
@@ -77,7 +79,16 @@ class Scribe {
   void write(Errand& errand, Fd memory) {
     if (errand.layout) {
       layout_ = std::make_shared<ckpt::Layout>(std::move(*errand.layout));
+      sole_atlas_ = {};
     }
+    if (errand.pieces == 1 && !sole_atlas_.valid()) {
+      sole_atlas_ = std::async(std::launch::async, [layout = layout_] {
+        ckpt::AtlasBuilder pieces;
+        pieces.add({Rank(0), layout});
+        return encode(std::move(pieces).finish(1));
+      });
+    }
+    last_piece_.reset();
     const auto source = ckpt::open_slot(
         std::make_shared<ckpt::Slot>(*layout_, std::move(memory)),
         {{kGeneration, Step(errand.step)}, Rank(errand.piece), errand.pieces, layout_});
@@ -90,9 +101,25 @@ class Scribe {
   void commit(const Errand& errand) {
     ckpt::Store& store = store_at(errand.path);
     const ckpt::CheckpointId id{kGeneration, Step(errand.step)};
+    prune(store,
+          write_manifest(store, {id, {kGeneration}, errand.pieces},
+                         atlas_of(store, id, errand.pieces)),
+          {});
+  }
+
+  ckpt::EncodedAtlas atlas_of(ckpt::Store& store, ckpt::CheckpointId id, std::int64_t count) {
+    const auto is_last_written = [&](Rank rank) {
+      return last_piece_ && last_piece_->first == id.step.value && last_piece_->second.rank == rank;
+    };
+    if (count == 1 && sole_atlas_.valid() && is_last_written(Rank(0))) {
+      ckpt::EncodedAtlas atlas = sole_atlas_.get();
+      atlas.pieces[0].stored_bytes = last_piece_->second.stored_bytes;
+      atlas.pieces[0].contents = last_piece_->second.contents;
+      return atlas;
+    }
     ckpt::AtlasBuilder pieces;
-    for (Rank rank; rank.value < errand.pieces; rank = rank + 1) {
-      if (last_piece_ && last_piece_->first == errand.step && last_piece_->second.rank == rank) {
+    for (Rank rank; rank.value < count; rank = rank + 1) {
+      if (is_last_written(rank)) {
         pieces.add(last_piece_->second);
       } else {
         const auto piece = ckpt::open_piece(store, id, rank);
@@ -100,7 +127,7 @@ class Scribe {
                     ckpt::contents_of(piece->info().checksums)});
       }
     }
-    prune(store, write_manifest(store, {id, {kGeneration}, errand.pieces}, std::move(pieces)), {});
+    return encode(std::move(pieces).finish(count));
   }
 
   Answer open(const Errand& errand) {
@@ -116,6 +143,8 @@ class Scribe {
   std::string path_;
   std::unique_ptr<ckpt::Store> store_;
   std::shared_ptr<const ckpt::Layout> layout_ = std::make_shared<ckpt::Layout>();
+  // Of a save whose one piece has that layout.
+  std::shared_future<ckpt::EncodedAtlas> sole_atlas_;
   // With its save's number.
   std::optional<std::pair<std::int64_t, ckpt::PieceRecord>> last_piece_;
   std::optional<OpenCheckpoint> open_;
