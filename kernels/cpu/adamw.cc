@@ -15,6 +15,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace backstay::kernels::cpu::HWY_NAMESPACE {
 
+HWY_INLINE void read_ahead(const float* next) {
+  constexpr std::int64_t kAhead = 512;
+  hwy::Prefetch(next + kAhead);
+}
+
 // Writes one part of the new state in whole vectors, and reads ahead in the old one. The loop waits
 // on memory, which leaves time for the checksums.
 class PartWriter {
@@ -26,24 +31,28 @@ class PartWriter {
 
   HWY_INLINE Array old(DType type) const { return {const_cast<float*>(from_), type}; }
 
-  // `at` counts the part's 4-byte words.
-  HWY_INLINE void write(Real words, std::int64_t at) {
-    constexpr std::int64_t kAhead = 512;
+  // `first` counts the part's 4-byte words.
+  template <std::int64_t kCount>
+  HWY_INLINE void write(const float* words, std::int64_t first) {
     constexpr std::int64_t kPage = 4 * kKiB / sizeof(float);
-    hwy::Prefetch(from_ + at + kAhead);
-    if (at % kPage == 0) {
+    if (first % kPage == 0) {
       // A virtual machine's pages may be small, so addresses are translated ahead too.
-      hwy::Prefetch(from_ + at + 2 * kPage);
-      hwy::Prefetch(to_ + at + 2 * kPage);
+      hwy::Prefetch(from_ + first + 2 * kPage);
+      hwy::Prefetch(to_ + first + 2 * kPage);
     }
-    if (to_ == from_) {
-      hn::Store(words, kReals, to_ + at);
-    } else {
-      // Writing past the cache saves reading the slot's old contents.
-      hn::Stream(words, kReals, to_ + at);
-    }
-    if (summed_) {
-      sum_.add(words);
+#pragma GCC unroll 2
+    for (std::int64_t at = 0; at < kCount; at += kLanes) {
+      const Real vector = hn::LoadU(kReals, words + at);
+      read_ahead(from_ + first + at);
+      if (to_ == from_) {
+        hn::Store(vector, kReals, to_ + first + at);
+      } else {
+        // Writing past the cache saves reading the slot's old contents.
+        hn::Stream(vector, kReals, to_ + first + at);
+      }
+      if (summed_) {
+        sum_.add(vector);
+      }
     }
   }
 
@@ -61,7 +70,7 @@ class PartWriter {
   RunningChecksum sum_;
 };
 
-template <DType kMoments>
+template <DType kMoments, DType kWeights>
 class ChunkUpdate {
  public:
   HWY_INLINE explicit ChunkUpdate(const AdamW& op) : op_(op) {}
@@ -69,7 +78,7 @@ class ChunkUpdate {
   HWY_INLINE void run(std::int64_t chunk) {
     const std::int64_t length = op_.chunk_size / kPerWord;
     for (std::int64_t piece = chunk * kPerWord; piece < (chunk + 1) * kPerWord; ++piece) {
-      for (std::int64_t at = piece * length; at < (piece + 1) * length; at += kPerWord * kLanes) {
+      for (std::int64_t at = piece * length; at < (piece + 1) * length; at += kStride) {
         update(at);
       }
       masters_.finish_checksum(op_.checksums, piece);
@@ -84,46 +93,56 @@ class ChunkUpdate {
 
  private:
   static constexpr std::int64_t kPerWord = sizeof(float) / size_of(kMoments);
+  // Enough to fill a vector of 16-bit numbers. Half a cache line is slow to write past the cache.
+  static constexpr std::int64_t kStride = 2 * kLanes;
 
-  // As many elements as fill a vector with their stored moments.
   HWY_INLINE void update(std::int64_t first) {
     AdamFactors factors = op_.factors;
     factors.retained = first < op_.decayed ? factors.retained : 1;
-    float firsts[kLanes];
-    float seconds[kLanes];
+    const auto* const gradient = static_cast<const float*>(op_.gradient.data);
+    float masters[kStride];
+    float firsts[kStride];
+    float seconds[kStride];
+    float weights[kStride];
 #pragma GCC unroll 2
-    for (std::int64_t offset = 0; offset < kPerWord * kLanes; offset += kLanes) {
+    for (std::int64_t offset = 0; offset < kStride; offset += kLanes) {
       const std::int64_t at = first + offset;
+      read_ahead(gradient + at);
       const AdamElement old = {load_whole(masters_.old(DType::f32), at),
                                load_whole(firsts_.old(kMoments), at),
                                load_whole(seconds_.old(kMoments), at)};
-      AdamElement next = adamw(old, load_whole(op_.gradient, at), factors);
+      AdamElement next = adamw(old, hn::LoadU(kReals, gradient + at), factors);
       if constexpr (kMoments == DType::bf16) {
         next.second_moment = dithered_second_moment(next);
       }
       poison_ = poison_ + poison_of(next);
-      write_weights(next.weight, at);
-      masters_.write(next.weight, at);
+      store_whole(next.weight, {masters}, offset);
       store_whole(next.first_moment, {firsts, kMoments}, offset);
       store_whole(next.second_moment, {seconds, kMoments}, offset);
+      store_whole(next.weight, {weights, kWeights}, offset);
     }
-    firsts_.write(hn::LoadU(kReals, firsts), first / kPerWord);
-    seconds_.write(hn::LoadU(kReals, seconds), first / kPerWord);
+    masters_.write<kStride>(masters, first);
+    firsts_.write<kStride / kPerWord>(firsts, first / kPerWord);
+    seconds_.write<kStride / kPerWord>(seconds, first / kPerWord);
+    write_weights(weights, static_cast<float*>((Array{op_.weights.data, kWeights} + first).data));
   }
 
-  HWY_INLINE void write_weights(Real weights, std::int64_t at) const {
-    if (stream_weights_) {
-      hn::Stream(to_halves(weights, op_.weights.type), kHalves,
-                 static_cast<std::uint16_t*>(op_.weights.data) + at);
-    } else {
-      store_whole(weights, op_.weights, at);
+  HWY_INLINE void write_weights(const float* words, float* to) const {
+    constexpr std::int64_t kCount = kStride * size_of(kWeights) / sizeof(float);
+#pragma GCC unroll 2
+    for (std::int64_t at = 0; at < kCount; at += kLanes) {
+      if (stream_weights_) {
+        hn::Stream(hn::LoadU(kReals, words + at), kReals, to + at);
+      } else {
+        hn::StoreU(hn::LoadU(kReals, words + at), kReals, to + at);
+      }
     }
   }
 
   const AdamW op_;
   const std::int64_t count_ = op_.chunks * op_.chunk_size;
   // Weights that no cache could hold are written past it too.
-  const bool stream_weights_ = op_.weights.type != DType::f32 && count_ > std::int64_t{16 * kMiB} &&
+  const bool stream_weights_ = count_ > std::int64_t{16 * kMiB} &&
                                reinterpret_cast<std::uintptr_t>(op_.weights.data) % 64 == 0;
   PartWriter masters_{op_, 0};
   PartWriter firsts_{op_, count_};
@@ -131,11 +150,22 @@ class ChunkUpdate {
   Real poison_ = real(0);
 };
 
-HWY_FLATTEN void update_chunk(const AdamW& op, std::int64_t chunk) {
+template <DType kWeights>
+HWY_INLINE void update_chunk_of(const AdamW& op, std::int64_t chunk) {
   if (op.moments == DType::f32) {
-    ChunkUpdate<DType::f32>(op).run(chunk);
+    ChunkUpdate<DType::f32, kWeights>(op).run(chunk);
   } else {
-    ChunkUpdate<DType::bf16>(op).run(chunk);
+    ChunkUpdate<DType::bf16, kWeights>(op).run(chunk);
+  }
+}
+
+HWY_FLATTEN void update_chunk(const AdamW& op, std::int64_t chunk) {
+  if (op.weights.type == DType::bf16) {
+    update_chunk_of<DType::bf16>(op, chunk);
+  } else if (op.weights.type == DType::f16) {
+    update_chunk_of<DType::f16>(op, chunk);
+  } else {
+    update_chunk_of<DType::f32>(op, chunk);
   }
 }
 

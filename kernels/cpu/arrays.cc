@@ -1,3 +1,5 @@
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -28,6 +30,8 @@ HWY_FLATTEN void add_range(Array addend, Array sum, std::int64_t count) {
 HWY_FLATTEN float sum_range(Array values, std::int64_t count, bool squares) {
   Real total = real(0);
   for_lanes(count, [&](Lanes at) {
+    constexpr std::int64_t kAhead = 1024;
+    hwy::Prefetch(static_cast<const std::byte*>((values + at.first).data) + kAhead * sizeof(float));
     const Real value = at.load(values);
     total += squares ? value * value : value;
   });
