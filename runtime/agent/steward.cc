@@ -84,6 +84,9 @@ void Steward::on_command(const proto::Command& command, Instant now) {
   last_heard_ = now;
   switch (command.command_case()) {
     case proto::Command::kStandby:
+      // This coordinator has heard of the loss, and no later order will come to say so.
+      lost_node_.reset();
+      lost_coordinator_ = false;
       return become(std::nullopt);
     case proto::Command::kPrepare:
       return prepare(command.prepare(), now);
