@@ -1,5 +1,6 @@
 #include "runtime/cli/train_command.h"
 
+#include "base/log.h"
 #include "base/units.h"
 #include "runtime/cli/dry_run.h"
 #include "runtime/cli/slurm.h"
@@ -20,6 +21,11 @@ train::TrainOptions choose_sizes(coordinator::JobSpec& spec, train::TrainOptions
   std::erase_if(spec.sizes, [&](int nodes) {
     return !train::can_resize(training, nodes * spec.ranks_per_node);
   });
+  if (spec.sizes.size() == 1) {
+    log_warning(
+        fmt::format("this layout and global batch fit only {}, so the job can't change size",
+                    format_count(spec.nodes, "node")));
+  }
   return training;
 }
 

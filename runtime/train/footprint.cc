@@ -17,7 +17,7 @@ double layer_activations(const TrainOptions& options, std::int64_t layer) {
   const double network = shape.has_experts(layer)
                              ? shape.picks * (widths * shape.expert_ffn / slices + 2 * shape.hidden)
                              : widths * shape.ffn / slices;
-  return 2 * shape.hidden + network +
+  return (slices == 1 ? 2 * shape.hidden : 0) + network +
          (2 * shape.hidden + shape.qkv_width() + shape.query_width()) / slices;
 }
 

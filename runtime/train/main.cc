@@ -52,8 +52,13 @@ class Standby {
       open_device(rank::gpu_index(client.placement()));
     }
     const Rank rank = client.placement().rank;
-    const ckpt::Layout layout = trainer_->place(
-        rank, [&client](const rank::Draft& draft, Seconds cost) { client.publish(draft, cost); });
+    const ckpt::Layout layout = trainer_->place(rank, [&](const rank::Draft& draft, Seconds cost) {
+      if (draft.step == unevaluated_) {
+        withheld_ = {draft, cost};
+      } else {
+        client.publish(draft, cost);
+      }
+    });
     // Kept after the last step, whose collectives other ranks may still be in.
     std::optional<GuardedPeers> peers;
     while (true) {
@@ -103,8 +108,10 @@ class Standby {
       for (const auto& [name, value] : trainer_->figures(step)) {
         client.record(name, value);
       }
+      unevaluated_ = options_.evaluates(step.value) ? std::optional(step) : std::nullopt;
+      withheld_.reset();
       trainer_->update(client.acquire(step, step == last));
-      if (options_.evaluates(step.value)) {
+      if (unevaluated_) {
         evaluate(client, peers, mark, step == last);
       }
       if (step == last) {
@@ -123,12 +130,19 @@ class Standby {
       client.record("test_loss", trainer_->evaluate(data::Split::test, peers, mark));
     }
     client.leave_phase();
+    unevaluated_.reset();
+    if (withheld_) {
+      client.publish(withheld_->first, withheld_->second);
+    }
   }
 
   const TrainOptions options_;
   kernels::Backend& backend_;
   std::unique_ptr<kernels::Device> device_;
   std::optional<Trainer> trainer_;
+  // A step is published only once it is evaluated, or a fault would take the job past that.
+  std::optional<Step> unevaluated_;
+  std::optional<std::pair<rank::Draft, Seconds>> withheld_;
 };
 
 ExitStatus run(const std::vector<std::string>& arguments) {

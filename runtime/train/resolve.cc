@@ -153,17 +153,22 @@ void check_schedule(const TrainOptions& options) {
   }
 }
 
-// A preset's layout stands only whole, and only where it fits. Returns fit()'s answer.
-std::string choose_layout(TrainOptions& options) {
-  const FlagValues layout = preset_named(options.model).layout;
+// A preset's layout stands only whole, and only where it fits or the user has shaped its pipeline.
+// Such a preset has a micro-batch for every rank.
+void choose_layout(TrainOptions& options) {
+  const FlagValues flags = preset_named(options.model).layout;
+  if (!flags.empty() && options.global_batch == 0) {
+    options.global_batch = options.micro_batch * options.layout.ranks;
+  }
   const auto is_given = [&](const auto& flag) { return options.given.contains(flag.first); };
   TrainOptions preset = options;
-  assign(flags_of(preset), layout);
-  if (std::ranges::none_of(layout, is_given) && fit(preset).empty()) {
+  assign(flags_of(preset), flags);
+  const ParallelLayout& layout = preset.layout;
+  const bool is_shaped = options.layers_in_leg + layout.first_layers + layout.last_layers > 0;
+  if (TrainOptions trial = preset;
+      std::ranges::none_of(flags, is_given) && (is_shaped || fit(trial).empty())) {
     options = preset;
-    return "";
   }
-  return fit(options);
 }
 
 void resolve_model(TrainOptions& options, int ranks) {
@@ -178,6 +183,7 @@ void resolve_model(TrainOptions& options, int ranks) {
   check_shape(options);
   check_choices(options);
   check_schedule(options);
+  choose_layout(options);
 }
 
 void resolve_steps(TrainOptions& options) {
@@ -238,13 +244,13 @@ bool is_dry_run(const TrainOptions& options) {
 
 bool divides_among(TrainOptions options, int ranks) {
   resolve_model(options, ranks);
-  return choose_layout(options).empty();
+  return fit(options).empty();
 }
 
 void resolve(TrainOptions& options, int ranks) {
   resolve_model(options, ranks);
   const TrainOptions unfitted = options;
-  if (const std::string why = choose_layout(options); !why.empty()) {
+  if (const std::string why = fit(options); !why.empty()) {
     const std::string nearest = unfitted.layout.splits_model() ? nearest_layouts(unfitted) : "";
     throw InputError("{}{}{}", why, nearest.empty() ? "" : ". The nearest that work: ", nearest);
   }

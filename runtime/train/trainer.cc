@@ -88,8 +88,13 @@ void Trainer::resume(Bytes state, const std::vector<MutableBytes>& slots,
   optimizer_->resume(state, slots);
 }
 
-double Trainer::compute(Step step, Peers& peers, const Mark& mark) {
+double Trainer::compute(Step step, Peers& peers, const Mark& progress) {
   const kernels::ProfileRange range(device_, "forward and backward");
+  stopwatch_.reset();
+  const Mark mark = [&](Activity activity) {
+    stopwatch_.note(activity);
+    progress(activity);
+  };
   mark(Activity::communicating);
   traffic_->gather(peers);
   if (const auto corruption = std::exchange(corruption_, std::nullopt)) {
@@ -101,9 +106,6 @@ double Trainer::compute(Step step, Peers& peers, const Mark& mark) {
   pass.dropout_key = random_key(options_.seed, RandomUse::dropout, batch);
   pass.weight = static_cast<float>(optimizer_->loss_scale()) / tokens_per_step(options_);
   pass.made_gradients = [&](std::size_t bucket) {
-    if (bucket == 0) {
-      stream_->record(*computed_);
-    }
     mark(Activity::communicating);
     traffic_->reduce(bucket, peers);
   };
@@ -120,6 +122,7 @@ double Trainer::compute(Step step, Peers& peers, const Mark& mark) {
                           &own_share_->squared_gradients});
   }
   // The device has the whole step queued, so it stays busy through this wait.
+  mark(Activity::communicating);
   flush();
   const Share sum = gather_shares(peers, mark);
   judge(step, options_.layout, host_shares_, optimizer_->may_overflow());
@@ -154,12 +157,9 @@ Pass Trainer::start_pass(data::Split split, std::int64_t batch, Peers& peers, co
     return feed_.load(split, batch, index, seat_, *stream_);
   };
   pass.training = split == data::Split::training;
-  pass.needs_weights = [this, training = pass.training, &mark](std::size_t bucket) {
+  pass.needs_weights = [this, &mark](std::size_t bucket) {
     mark(Activity::communicating);
     traffic_->await_weights(bucket);
-    if (training) {
-      stream_->record(*has_weights_);
-    }
   };
   pass.loss = &own_share_->loss;
   return pass;
@@ -201,6 +201,10 @@ void Trainer::checksum_weights() {
 // Every rank adds the same numbers in the same order, so all clip alike.
 Share Trainer::gather_shares(Peers& peers, const Mark& mark) {
   const Pass pass = {*stream_, &peers, mark};
+  // A GPU's collective that fails leaves garbage, which later ones may hand to ranks that see no
+  // error. So a rank gives its share only once it knows that all of its own were sound.
+  mark(Activity::communicating);
+  peers.synchronize(*stream_);
   pass.all_gather(Circle::everyone, {shares_->data(), DType::u8}, sizeof(Share));
   pass.download(shares_->data(), std::as_writable_bytes(std::span(host_shares_)));
   // A GPU's collective that a peer aborted may end here as if it had succeeded.

@@ -13,6 +13,7 @@
 #include "runtime/train/model/model.h"
 #include "runtime/train/optimizer/optimizer.h"
 #include "runtime/train/parallel/traffic.h"
+#include "runtime/train/stopwatch.h"
 
 namespace backstay::train {
 
@@ -41,9 +42,9 @@ class Trainer {
   // Takes the gradients of a step, with the other ranks, and returns the loss's mean over all of
   // them. Throws BadNumbers, on every rank, as judge() does. Every rank
   // has published its previous draft before the collective that ends this.
-  double compute(Step step, Peers& peers, const Mark& mark);
-  // The part of the last compute() that waited for no weights, on a device that keeps time.
-  std::optional<Seconds> device_time() const { return computed_->since(*has_weights_); }
+  double compute(Step step, Peers& peers, const Mark& progress);
+  // The part of the last compute() that waited for no peer, on a device that keeps time.
+  std::optional<Seconds> device_time() const { return stopwatch_.read(); }
   // The learning rate and its like, for the step that is computed and not yet updated.
   std::map<std::string, double> figures(Step step) const;
 
@@ -78,8 +79,6 @@ class Trainer {
   std::vector<Share> host_shares_;
   Share* own_share_ = nullptr;
   Share fresh_share_;
-  const std::unique_ptr<kernels::Event> has_weights_ = device_.create_timer();
-  const std::unique_ptr<kernels::Event> computed_ = device_.create_timer();
   double gradient_norm_ = 0;
   std::vector<rank::Amendment> amendments_;
   std::optional<rank::Corruption> corruption_;
@@ -91,6 +90,7 @@ class Trainer {
   // Last, so that queued work ends before the memory that it uses goes.
   const std::unique_ptr<kernels::Stream> stream_;
   std::unique_ptr<Traffic> traffic_;
+  Stopwatch stopwatch_{device_, *stream_};
 };
 
 }  // namespace backstay::train

@@ -3,10 +3,12 @@
 import json
 import math
 import os
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
-from jobs import BACKSTAY, MODEL, SANITIZED, Job, backstay
+from jobs import BACKSTAY, MODEL, SANITIZED, Job, backstay, wait_until
 
 STEPS = 30
 FAMILIES = {
@@ -32,6 +34,10 @@ FAULTS = [
 
 def values(job, name):
     return {e["step"]: e["values"][name] for e in job.events("step") if name in e.get("values", {})}
+
+
+def processor_ticks(pid):
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
 
 
 def assert_recovered_three_times(job):
@@ -83,6 +89,20 @@ def test_evaluation_reads_its_own_split_and_changes_nothing(job, tmp_path):
     assert list(validation) == [10, 20, 25] and "validation" in output
     assert job.losses()[25] < validation[25] < values(job, "test_loss")[25]
     assert job.digest() == plain.digest()
+
+
+def test_a_fault_during_an_evaluation_does_not_lose_it(job):
+    process = job.start("--nproc-per-node=2", "--eval-interval=2", "--eval-iters=1000", steps=2)
+    job.wait_for("step", step=1)
+    rank = job.pid_of(rank=1)
+    # A step takes three times the processor time of one batch, and so far less than this.
+    began = processor_ticks(rank)
+    wait_until(lambda: processor_ticks(rank) > began + 3, "the evaluation")
+    os.kill(rank, signal.SIGKILL)
+    job.finish(process)
+
+    assert job.restores() == [(1, ["memory"])]
+    assert list(values(job, "validation_loss")) == list(values(job, "test_loss")) == [2]
 
 
 def test_the_loss_scale_may_come_and_go_when_a_job_resumes(job):

@@ -130,10 +130,14 @@ def test_a_step_that_only_local_disks_have_loads_at_another_layout_of_the_same_s
 
 
 def test_an_elastic_job_shrinks_by_a_whole_data_parallel_group(job):
-    flags = [*SHAPE, f"{TENSOR}=2", "--simulate-nodes=4", "--nnodes=1:4", "--no-replace-nodes"]
-    faults = ["--resize-delay=0.2", "--inject=node_lost@step=20,node=3"]
-    process = job.start(*flags, *faults, steps=ENDLESS)
-    assert job.wait_for("restored")["step"] > 0
+    model = [*SHAPE, f"{TENSOR}=2", "--fp32"]
+    nodes = ["--simulate-nodes=4", "--nnodes=1:4", "--no-replace-nodes", "--resize-delay=0.2"]
+    process = job.start(*model, *nodes, "--inject=node_lost@step=20,node=3", steps=ENDLESS)
+    step = job.wait_for("restored")["step"]
     job.stop(process)
+    calm = Job(job.folder / "calm")
+    calm.folder.mkdir()
+    calm.run(*model, "--nproc-per-node=2", steps=step + 3)
 
+    assert step > 0 and job.losses()[step + 3] == pytest.approx(calm.losses()[step + 3], abs=1e-4)
     assert "going on with 2 nodes" in process.output()

@@ -52,7 +52,7 @@ void Leg::forward(const Pass& pass) {
     }
     return;
   }
-  shared_.residual.leave(pass, final_norm_.op, final_norm_.normed);
+  shared_.residual.leave(pass, final_norm_);
   if (!pass.batch.accumulate) {
     pass.needs_weights(shared_.map.head_bucket);
   }
@@ -72,6 +72,9 @@ void Leg::backward(const Pass& pass) {
   if (shared_.head == nullptr) {
     copy(pass, output_, residual.own_gradient(), false);
   } else {
+    if (!residual.keeps_normed()) {
+      residual.leave(pass, final_norm_, true);
+    }
     shared_.head->run(pass, final_norm_.normed, residual.branch());
     finish(shared_.map.head_bucket);
     pass.run(kernels::Zero{residual.own_gradient(), own_size_});
@@ -91,16 +94,10 @@ void Leg::backward(const Pass& pass) {
   }
 }
 
-// The second time, it starts from the stream that the first kept.
 void Leg::forward(const Pass& pass, const Layer& layer, bool again) const {
   const Residual& residual = shared_.residual;
   for (const Block& block : layer.blocks) {
-    kernels::Norm norm = block.norm.op;
-    if (std::exchange(again, false)) {
-      norm.branch = norm.sum;
-      norm.residual = {};
-    }
-    residual.leave(pass, norm, block.norm.normed);
+    residual.leave(pass, block.norm, std::exchange(again, false));
     block.branch->forward(pass, block.norm.normed, residual.branch());
     residual.sum_terms(pass);
     residual.drop(pass, layer.index, block.site);
@@ -110,6 +107,9 @@ void Leg::forward(const Pass& pass, const Layer& layer, bool again) const {
 void Leg::backward(const Pass& pass, const Layer& layer) const {
   const Residual& residual = shared_.residual;
   for (const Block& block : std::views::reverse(layer.blocks)) {
+    if (!residual.keeps_normed() && !layer.recomputed) {
+      residual.leave(pass, block.norm, true);
+    }
     const Array gradient = residual.drop_backward(pass, layer.index, block.site);
     residual.gather_rows(pass, gradient);
     block.branch->backward(pass, block.norm.normed, gradient, residual.branch());

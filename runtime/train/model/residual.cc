@@ -16,7 +16,8 @@ Normalizer Residual::normalizer(const char* name, const ParameterMap::Affine& at
                                 Array before, Array sum) const {
   const Architecture& shape = wiring_.shape;
   const std::int64_t rows = wiring_.own_rows;
-  const Array normed = wiring_.kept(name, wiring_.rows * shape.hidden);
+  const std::int64_t size = wiring_.rows * shape.hidden;
+  const Array normed = keeps_normed() ? wiring_.kept(name, size) : wiring_.scratch(name, size);
   auto* const statistics = static_cast<float*>(wiring_.fresh(2 * rows, DType::f32).data);
   return {{.branch = addend,
            .residual = before,
@@ -35,9 +36,14 @@ Normalizer Residual::normalizer(const char* name, const ParameterMap::Affine& at
           wiring_.gradients(at.bias)};
 }
 
-void Residual::leave(const Pass& pass, const kernels::Norm& op, Array normed) const {
+void Residual::leave(const Pass& pass, const Normalizer& norm, bool again) const {
+  kernels::Norm op = norm.op;
+  if (again) {
+    op.branch = op.sum;
+    op.residual = {};
+  }
   pass.run(op);
-  gather_rows(pass, normed);
+  gather_rows(pass, norm.normed);
 }
 
 void Residual::leave_backward(const Pass& pass, const Normalizer& norm) const {

@@ -32,7 +32,11 @@ class Residual {
   Normalizer normalizer(const char* name, const ParameterMap::Affine& at, kernels::Array addend,
                         kernels::Array before, kernels::Array sum) const;
 
-  void leave(const Pass& pass, const kernels::Norm& op, kernels::Array normed) const;
+  // Otherwise the backward pass must leave again, since all rows would take too much memory.
+  bool keeps_normed() const { return wiring_.options.layout.tensor == 1; }
+
+  // `again` starts from the stream that the first time kept.
+  void leave(const Pass& pass, const Normalizer& norm, bool again = false) const;
   // Takes branch(), and adds to the stream's gradient.
   void leave_backward(const Pass& pass, const Normalizer& norm) const;
 

@@ -100,11 +100,16 @@ std::int64_t default_micro_batch(const TrainOptions& options) {
   const std::int64_t samples = options.global_batch / options.layout.data();
   const std::int64_t batches =
       std::max<std::int64_t>(1, kBatchesForEachBubble * (options.layout.pipeline - 1));
-  std::int64_t size = std::min(samples / batches, kMostTokens / options.architecture.sequence);
-  while (size > 1 && samples % size != 0) {
-    --size;
+  const std::int64_t most =
+      std::min(samples / batches, kMostTokens / options.architecture.sequence);
+  const std::int64_t length = options.architecture.sequence / options.layout.context;
+  // Tensor-parallel ranks share out its tokens.
+  const std::int64_t least = options.layout.tensor / std::gcd(options.layout.tensor, length);
+  std::int64_t size = most / least * least;
+  while (size > least && samples % size != 0) {
+    size -= least;
   }
-  return std::max<std::int64_t>(size, 1);
+  return std::max(size, least);
 }
 
 void fit_batch(TrainOptions& options) {
@@ -185,10 +190,19 @@ std::string nearest_layouts(const TrainOptions& options) {
   }
   std::vector<std::string> named;
   for (const auto& [distance, candidate] : by_distance) {
+    if (named.size() == kMostNamed) {
+      break;
+    }
     TrainOptions trial = options;
     trial.layout = candidate;
-    if (named.size() < kMostNamed && fit(trial).empty()) {
-      named.push_back(difference(options.layout, candidate).second);
+    TrainOptions plain = trial;
+    plain.layout.legs = 1;
+    plain.layers_in_leg = plain.layout.first_layers = plain.layout.last_layers = 0;
+    const std::string flags = difference(options.layout, candidate).second;
+    if (fit(trial).empty()) {
+      named.push_back(flags);
+    } else if (fit(plain).empty()) {
+      named.push_back(flags + (flags.empty() ? "" : " and ") + "no virtual or uneven stages");
     }
   }
   return fmt::format("{}", fmt::join(named, ", or "));

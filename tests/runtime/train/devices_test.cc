@@ -11,6 +11,7 @@
 #include "runtime/train/trainer.h"
 #include "tests/kernels/lagging_device.h"
 #include "tests/kernels/test_devices.h"
+#include "tests/kernels/thread_ranks.h"
 #include "tests/runtime/train/expect_records.h"
 #include "tests/runtime/train/text_fixture.h"
 
@@ -62,6 +63,24 @@ TEST(AbortTest, WhatAnAbortedStepLeftBehindChangesNoLaterGradient) {
   aborted.abort();
   EXPECT_THROW(gradients_with(aborted), kernels::Disconnected);
   EXPECT_TRUE(gradients_with(alone) == wanted);
+}
+
+TEST(AbortTest, ABrokenLinkInOneReplicaEndsTheStepInTheOtherToo) {
+  const TrainOptions options = options_with("--seq-length 8 --num-optimizer-replicas 2", 4);
+  const auto create = [&](kernels::Device& device, const kernels::Membership& everyone) {
+    return std::make_unique<Peers>(options.layout, device, everyone);
+  };
+  const auto train = [&](Rank rank, kernels::Device& device, Peers& peers) {
+    Trainer trainer(options, device);
+    trainer.place(rank, nullptr);
+    trainer.resume({}, {});
+    if (rank < Rank(2)) {
+      peers.of(Circle::sliced)->abort();
+    }
+    EXPECT_THROW(trainer.compute(Step(1), peers, [](rank::Activity) {}), kernels::Disconnected);
+    peers.abort();
+  };
+  kernels::run_thread_ranks("lagging1", 4, create, train);
 }
 
 TEST(BadNumbersTest, AStateThatIsNotFiniteIsNeverPublished) {

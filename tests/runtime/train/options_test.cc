@@ -40,6 +40,8 @@ TEST_F(OptionsTest, TheDefaultMicroBatchDividesARanksSamples) {
   EXPECT_EQ(parse_flags("--mock-data", 4).micro_batch, 2);
   EXPECT_EQ(parse_flags("--mock-data --global-batch-size 90", 2).micro_batch, 15);
   EXPECT_EQ(parse_flags("--mock-data --seq-length 4096").micro_batch, 1);
+  const std::string odd = "--mock-data --global-batch-size 6 --tensor-model-parallel-size 2 ";
+  EXPECT_EQ(parse_flags(odd + "--seq-length 601", 2).micro_batch, 2);
 }
 
 TEST_F(OptionsTest, RefusesBadFlagsByName) {
@@ -103,6 +105,9 @@ TEST_F(OptionsTest, APresetsLayoutStandsWhereTheRanksAllowIt) {
   EXPECT_EQ(layout("405B", 288), "tensor 8 x pipeline 18 x data 2, 7 virtual stages");
   EXPECT_EQ(layout("36M", 8), "tensor 2 x pipeline 2 x context 2 x data 1, 3 virtual stages");
   EXPECT_EQ(layout("36M", 6), "data 6");
+  EXPECT_EQ(parse_flags("--dry-run --model 405B", 288).global_batch, 288);
+  expect_refused("--dry-run --model 70B --num-layers-per-virtual-pipeline-stage 3",
+                 "work: no virtual or uneven stages", 32);
   EXPECT_EQ(layout("36M --tensor-model-parallel-size 4", 8), "tensor 4 x data 2");
 }
 

@@ -30,13 +30,11 @@ const std::map<std::string, std::string> kModels = {
 
 // "t2 p2" for tensor 2 and pipeline 2.
 std::string flags_for(const std::string& model, const std::string& layout) {
-  const std::map<char, std::string> names = {{'t', "tensor-model-parallel-size"},
-                                             {'p', "pipeline-model-parallel-size"},
-                                             {'v', "num-virtual-stages-per-pipeline-rank"},
-                                             {'f', "decoder-first-pipeline-num-layers"},
-                                             {'c', "context-parallel-size"},
-                                             {'e', "expert-model-parallel-size"},
-                                             {'r', "num-optimizer-replicas"}};
+  const std::map<char, std::string> names = {
+      {'t', "tensor-model-parallel-size"},           {'p', "pipeline-model-parallel-size"},
+      {'v', "num-virtual-stages-per-pipeline-rank"}, {'f', "decoder-first-pipeline-num-layers"},
+      {'l', "decoder-last-pipeline-num-layers"},     {'c', "context-parallel-size"},
+      {'e', "expert-model-parallel-size"},           {'r', "num-optimizer-replicas"}};
   std::string flags = kShape + kModels.at(model);
   for (std::size_t at = 0; at < layout.size(); at += 2) {
     flags += " --" + names.at(layout[at]) + " " + layout[at + 1];
@@ -58,10 +56,10 @@ class LayoutTest : public testing::TestWithParam<Case> {};
 INSTANTIATE_TEST_SUITE_P(
     Layouts, LayoutTest,
     testing::Values(Case{"llama", "t4", 4}, Case{"gpt", "t2", 2}, Case{"llama", "p4", 4},
-                    Case{"gpt", "p2v2", 2}, Case{"gpt", "p3f2", 3}, Case{"llama", "p2f1v3", 2},
-                    Case{"llama", "c2", 2}, Case{"gemma", "c4", 4}, Case{"gpt", "c2r2", 2},
-                    Case{"moe", "e4", 4}, Case{"moe", "e2r2", 8}, Case{"moe", "t2", 2},
-                    Case{"gated_gpt", "c2e2", 2}, Case{"gated_gpt", "p4", 4},
+                    Case{"gpt", "p2v2", 2}, Case{"gpt", "p3f2", 3}, Case{"gemma", "p3l2", 3},
+                    Case{"llama", "p2f1v3", 2}, Case{"llama", "c2", 2}, Case{"gemma", "c4", 4},
+                    Case{"gpt", "c2r2", 2}, Case{"moe", "e4", 4}, Case{"moe", "e2r2", 8},
+                    Case{"moe", "t2", 2}, Case{"gated_gpt", "c2e2", 2}, Case{"gated_gpt", "p4", 4},
                     Case{"gpt", "t4p2", 16}, Case{"gemma", "p2v2c2r2", 8},
                     Case{"llama", "t2p2v2c2r4", 16}, Case{"gated_gpt", "t2p2v2c2e2r2", 16}),
     name_of);
