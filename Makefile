@@ -46,7 +46,7 @@ lint: configure
 	@scripts/install-packages lint
 	@scripts/install-python $(VENV) tests/requirements.txt
 	@clang-format-16 --dry-run --Werror $(SOURCES)
-	shellcheck .ci/run scripts/* deploy/bundle/* deploy/slurm/* examples/*.sh
+	shellcheck .ci/run scripts/* deploy/bundle/* deploy/slurm/* examples/*.sh examples/jobs/*.sh
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy

@@ -31,5 +31,4 @@ dependencies:
   - spdlog>=1.11
   - yaml-cpp
   - zlib
-  - yaml-cpp
   - zstd

@@ -42,6 +42,8 @@ constexpr Group kUnneeded[] = {
      "--log-batch-size-to-tensorboard --tensorboard-log-interval= --tensorboard-queue-size= "
      "--timing-log-level= --timing-log-option= --logging-level= --moe-per-layer-logging "
      "--no-one-logger"},
+    {"nothing is sent to Weights & Biases; --enable-tensorboard writes files for `wandb sync`",
+     "--wandb-project= --wandb-exp-name= --wandb-save-dir= --wandb-entity="},
     {"there is no garbage collector",
      "--enable-gc --manual-gc --manual-gc-interval= --no-manual-gc-eval "
      "--empty-unused-memory-level="},

@@ -35,7 +35,6 @@ class Commands {
     CLI::App& train = add(app_, "train", "Pretrain with the built-in trainer, or resume",
                           [this] { return run_train(job_, training_, load_); });
     add_train_flags(train, job_, training_, load_);
-    add_monitor_flags(train);
 
     CLI::App& run =
         add(app_, "run", "[OPTIONS] SCRIPT [ARGS...]: supervise it, in torchrun's place",

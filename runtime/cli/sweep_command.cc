@@ -21,6 +21,7 @@
 #include "runtime/cli/sweep_results.h"
 #include "runtime/cli/train_command.h"
 #include "runtime/cli/train_flags.h"
+#include "runtime/report/outputs.h"
 
 namespace backstay::cli {
 namespace {
@@ -84,7 +85,7 @@ std::vector<fs::path> configurations_in(const std::string& folder) {
   return files;
 }
 
-// Keeps a trial away from the real job's checkpoints, which its file may name, and from retries.
+// Keeps a trial away from the real job's folders, which its file may name, and from retries.
 void confine(SweepFlags& flags, const fs::path& job_dir, std::int64_t steps) {
   JobFlags& job = flags.job;
   if (!has_checkpoint(flags.load.dir) && flags.load.dir == job.save_dir) {
@@ -98,6 +99,9 @@ void confine(SweepFlags& flags, const fs::path& job_dir, std::int64_t steps) {
   job.local_dir.clear();
   for (const ckpt::Tier tier : {ckpt::Tier::local, ckpt::Tier::persistent}) {
     job.intervals.at(static_cast<int>(tier)) = "-1";
+  }
+  if (auto& tensorboard_dir = report::chosen_outputs.tensorboard_dir) {
+    tensorboard_dir->clear();
   }
   job.max_restarts = 0;
   job.log_interval = 1;

@@ -5,7 +5,9 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include <charconv>
 #include <map>
+#include <optional>
 #include <sstream>
 
 #include "base/error.h"
@@ -17,6 +19,8 @@ using Kind = YamlNode::Kind;
 using Style = YAML::EmitterStyle::value;
 using YAML::anchor_t;
 using YAML::Mark;
+
+constexpr std::size_t kEscapeSize = 6;
 
 // YAML::Load would drop a second document in silence, and YAML::LoadAll never returns from some
 // malformed ones.
@@ -61,10 +65,39 @@ class Builder : public YAML::EventHandler {
   std::map<anchor_t, const YamlNode*> anchors_;
 };
 
+// The ten bits of an escaped surrogate, from `least` up, that the text starts with.
+std::optional<unsigned> surrogate_at(std::string_view text, unsigned least) {
+  unsigned code = 0;
+  if (text.starts_with("\\u")) {
+    std::from_chars(text.data() + 2, text.data() + std::min(kEscapeSize, text.size()), code, 16);
+  }
+  return code - least < 0x400 ? std::optional(code - least) : std::nullopt;
+}
+
+// yaml-cpp lacks two things that JSON and YAML allow: a character that is escaped as a pair of
+// surrogates, and lines that end in CR alone.
+std::string for_parser(std::string_view text) {
+  const bool has_line_feeds = text.find('\n') != text.npos;
+  std::string result;
+  while (!text.empty()) {
+    const auto high = surrogate_at(text, 0xd800);
+    const auto low = high ? surrogate_at(text.substr(kEscapeSize), 0xdc00) : std::nullopt;
+    if (low) {
+      result += fmt::format("\\U{:08x}", 0x10000 + (*high << 10) + *low);
+      text.remove_prefix(2 * kEscapeSize);
+    } else {
+      const std::size_t size = text.starts_with("\\\\") ? 2 : 1;
+      result += text.front() == '\r' && !has_line_feeds ? "\n" : text.substr(0, size);
+      text.remove_prefix(size);
+    }
+  }
+  return result;
+}
+
 }  // namespace
 
 YamlTree::YamlTree(const std::string& text, const std::string& file) try {
-  std::istringstream stream(text);
+  std::istringstream stream(for_parser(text));
   YAML::Parser parser(stream);
   Builder builder(nodes_);
   if (!parser.HandleNextDocument(builder)) {

@@ -116,12 +116,20 @@ def test_a_file_as_people_save_it(text):
     for saved in [
         text.encode("utf-8-sig"),
         text.replace("\n", "\r\n").encode(),
+        text.replace("\n", "\r").encode(),
         text.replace("\n", "  \n\n").encode(),
         text.rstrip().encode(),
         f"---\n{text}...\n".encode(),
     ]:
         Path("saved").write_bytes(saved)
         assert plan("--config=saved") == wanted
+
+
+def test_any_text_that_json_escapes():
+    name = 'größe 🚀 \\ud83d\\ude80 "\t'
+    Path("name.json").write_text(json.dumps({"job_name": name}))
+
+    assert name in backstay("train", "--dry-run", "--config=name.json").stdout
 
 
 def test_a_files_name_is_the_jobs_by_default():

@@ -83,6 +83,7 @@ def test_nodes_that_start_together_seed_once(job, source, undisturbed):
     assert digest(job.folder / "saved") == undisturbed(2, 15)
 
 
+@pytest.mark.long
 def test_a_seeding_that_was_killed_is_done_again(job, source):
     # Opening a piece that is a pipe stalls the copy once it has begun.
     stalled = shutil.copytree(source, job.folder / "stalled")

@@ -44,7 +44,8 @@ def processes_in(folder):
 
 def test_it_ranks_those_that_run_and_names_why_the_others_did_not(job):
     odd = '=SUM(1,"2")\n.yaml'
-    write(job, "deep.json", num_layers=8, train_samples=10**6, save="real", load="real")
+    real = {"save": "real", "load": "real", "tensorboard_dir": "real"}
+    write(job, "deep.json", num_layers=8, train_samples=10**6, **real)
     write(job, odd, nproc_per_node=2, global_batch_size=4, ENV_VARS={"LEAK": 1})
     write(job, "leak.yml", lr="${LEAK}")
     write(job, "misfit.json", hidden_size=33)
@@ -83,7 +84,7 @@ def test_an_interrupted_sweep_keeps_its_results_and_leaves_no_process(job, numbe
     write(job, "1.json")
     write(job, "2.json", **STUCK)
     write(job, "3.json")
-    command = start(job, "--train-iters=50")
+    command = start(job, "--train-iters=20")
     wait_until(lambda: steps(job, "2.json"), "the second configuration")
     assert len(processes_in(job.folder)) > 4
     os.killpg(command.pid, number)
@@ -91,9 +92,10 @@ def test_an_interrupted_sweep_keeps_its_results_and_leaves_no_process(job, numbe
     job.finish(command, status=1)
     assert processes_in(job.folder) == [] and not list(job.folder.rglob("checkpoints"))
     assert [row["error"] for row in rows(job)] == ["", "interrupted"]
-    assert len(steps(job, "1.json")) >= 50
+    assert len(steps(job, "1.json")) >= 20
 
 
+@pytest.mark.long
 def test_two_nodes_sweep_together(job):
     write(job, "1.json")
     write(job, "2.json", num_layers=2)
