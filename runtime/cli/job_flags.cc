@@ -7,6 +7,7 @@
 #include "ckpt/open_store.h"
 #include "runtime/agent/machine.h"
 #include "runtime/cli/job_folders.h"
+#include "runtime/cli/monitor_flags.h"
 
 namespace backstay::cli {
 namespace {
@@ -351,6 +352,7 @@ void add_job_flags(CLI::App& app, JobFlags& flags) {
   add_node_flags(app, flags);
   add_checkpoint_flags(app, flags);
   add_fault_flags(app, flags);
+  add_monitor_flags(app, flags.outputs);
 }
 
 agent::AgentOptions resolve(const JobFlags& flags, const std::string& default_name) {
@@ -374,6 +376,7 @@ agent::AgentOptions resolve(const JobFlags& flags, const std::string& default_na
       std::to_string(std::max(1, agent::available_cores() / (nodes_here * spec.ranks_per_node)));
   options.billing.checkpoint_dir = options.persistent_dir;
   const std::string level = CLI::detail::to_lower(flags.log_level);
+  options.billing.outputs = flags.outputs;
   options.billing.log_interval = level == "debug"  ? 1
                                  : level == "info" ? flags.log_interval
                                                    : kMostCount;

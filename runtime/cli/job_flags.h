@@ -19,6 +19,7 @@ struct JobFlags {
   std::optional<std::string> job_name;
   std::string log_dir = "runs";
   std::int64_t log_interval = 10;
+  report::Outputs outputs;
   std::string log_level = "INFO";
   std::vector<std::string> config_files;
 

@@ -41,7 +41,6 @@ class Commands {
             [this] { return run_script(job_, run_); });
     add_job_flags(run, job_);
     add_run_flags(run, run_);
-    add_monitor_flags(run);
 
     add_monitor_commands(app_, chosen_);
     add_operator_commands();

@@ -11,7 +11,6 @@
 #include "ckpt/open_store.h"
 #include "runtime/cli/monitor_commands.h"
 #include "runtime/coordinator/interval.h"
-#include "runtime/report/outputs.h"
 
 namespace backstay::cli {
 namespace {
@@ -66,9 +65,8 @@ std::string metrics_address(const std::string& given) {
 
 }  // namespace
 
-void add_monitor_flags(CLI::App& command) {
+void add_monitor_flags(CLI::App& command, report::Outputs& outputs) {
   constexpr std::int64_t kMostSteps = 1'000'000'000;
-  report::Outputs& outputs = report::chosen_outputs;
   command.option_defaults()->group("Monitoring");
   command.add_flag_callback(
       "--enable-tensorboard",

@@ -100,8 +100,8 @@ void confine(SweepFlags& flags, const fs::path& job_dir, std::int64_t steps) {
   for (const ckpt::Tier tier : {ckpt::Tier::local, ckpt::Tier::persistent}) {
     job.intervals.at(static_cast<int>(tier)) = "-1";
   }
-  if (auto& tensorboard_dir = report::chosen_outputs.tensorboard_dir) {
-    tensorboard_dir->clear();
+  if (job.outputs.tensorboard_dir) {
+    job.outputs.tensorboard_dir->clear();
   }
   job.max_restarts = 0;
   job.log_interval = 1;

@@ -5,7 +5,6 @@
 #include <CLI/Formatter.hpp>
 
 #include "runtime/cli/command_line.h"
-#include "runtime/cli/monitor_flags.h"
 #include "runtime/coordinator/waivers.h"
 
 namespace backstay::cli {
@@ -44,7 +43,6 @@ void add_train_flags(CLI::App& app, JobFlags& job, train::TrainOptions& training
                "Go on from a checkpoint of another model that has the same tensors");
   app.add_flag(coordinator::kAllowDataChange, load.allow_data_change,
                "Go on from a checkpoint of other data, or another seed, batch or sample length");
-  add_monitor_flags(app);
 }
 
 }  // namespace backstay::cli

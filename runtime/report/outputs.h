@@ -17,8 +17,4 @@ struct Outputs {
   std::optional<std::string> metrics_address;
 };
 
-// Those that this process's flags ask for. Like the log's settings, they are fixed before any
-// thread starts.
-inline Outputs chosen_outputs;
-
 }  // namespace backstay::report

@@ -22,7 +22,7 @@ struct Billing {
   std::int64_t tokens_per_step = 0;
   // Steps between the lines that stay on the screen.
   std::int64_t log_interval = 10;
-  Outputs outputs = chosen_outputs;
+  Outputs outputs;
   // When the command began.
   double launched = unix_seconds();
 };
