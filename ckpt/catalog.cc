@@ -226,7 +226,12 @@ Pruning prune(Store& store, const ManifestHead& committed, const Retention& rete
       !attempt(result.problem, [&] { check_arrival(store, committed.checkpoint); })) {
     pruned.clear();
   }
+  const auto kept_for_good = milestones(entries, committed.lineage, retention.keep_every);
   for (const Entry& entry : entries) {
+    // So that it stays under whatever flags the job has later.
+    if (is_good(entry) && !entry.pinned && kept_for_good.contains(entry.id)) {
+      attempt(result.problem, [&] { set_pinned(store, entry.id, true); });
+    }
     bool removed = false;
     if (std::ranges::binary_search(pruned, entry.id)) {
       attempt(result.problem, [&] { removed = remove_checkpoint(store, entry.id); });

@@ -33,7 +33,7 @@ struct Retention {
   int keep = 1;
   // Checkpoints that are being read.
   std::vector<CheckpointId> in_use;
-  // Unless 0, the first checkpoint at or after each multiple of this many steps stays for good.
+  // Unless 0, the first checkpoint at or after each multiple of this many steps gets pinned.
   std::int64_t keep_every = 0;
 };
 

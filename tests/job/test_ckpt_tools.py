@@ -65,11 +65,11 @@ def test_pins_and_milestones_outlive_keep(trained):
     ckpt("pin", trained.persistent, "--step=10")
     trained.run("--keep=1", "--keep-every=15", steps=25)
     rows = ckpt("ls", trained.persistent)
-    assert [(row["step"], row["pinned"]) for row in rows] == [(10, True), (20, False), (25, False)]
+    assert [(row["step"], row["pinned"]) for row in rows] == [(10, True), (20, True), (25, False)]
 
     ckpt("pin", trained.persistent, "--step=10", "--remove")
     trained.run("--keep=1", steps=26)
-    assert [row["step"] for row in ckpt("ls", trained.persistent)] == [26]
+    assert [row["step"] for row in ckpt("ls", trained.persistent)] == [20, 26]
 
 
 @pytest.mark.parametrize("tier", ["persistent", "local"])
