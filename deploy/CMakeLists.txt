@@ -2,7 +2,7 @@
 
 install(TARGETS backstay backstay-data backstay-probe backstay-trainer)
 install(FILES ${PROJECT_SOURCE_DIR}/python/host.py TYPE LIB RENAME backstay-host.py)
-install(DIRECTORY helm slurm DESTINATION share/backstay)
+install(DIRECTORY helm prometheus slurm DESTINATION share/backstay)
 if(BACKSTAY_CUDA)
   install(TARGETS backstay-cuda DESTINATION lib COMPONENT cuda)
   if(SKBUILD)
@@ -43,7 +43,10 @@ link(share/backstay/python/backstay/lib ../../../../lib)
 link(lib/python3/dist-packages/backstay ../../../share/backstay/python/backstay)
 
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples
-  DESTINATION share/doc/backstay PATTERN __pycache__ EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
+  DESTINATION share/doc/backstay USE_SOURCE_PERMISSIONS
+  PATTERN __pycache__ EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
+# The manual and the examples name its files.
+link(share/doc/backstay/deploy ../../backstay)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/backstay)
 install(FILES systemd/backstay@.service DESTINATION lib/systemd/system)
 install(FILES systemd/backstay.conf DESTINATION lib/sysusers.d)
