@@ -134,6 +134,9 @@ ExitStatus commit(Import& import, const CkptFlags& flags) {
 ExitStatus run_export(const CkptFlags& flags) {
   OpenCheckpoint checkpoint(find_newest(flags.dir, flags.step));
   if (flags.format == "hf") {
+    if (std::error_code absent; std::filesystem::is_regular_file(flags.file, absent)) {
+      throw InputError("{} is a file, and a Hugging Face model is a folder", flags.file);
+    }
     const train::Architecture model = architecture_of(checkpoint.stored().head()->recipe);
     const auto tensors =
         export_hf(checkpoint.reader(), model, *ckpt::open_store(flags.file), flags.shard_bytes);

@@ -93,6 +93,7 @@ void add_doctor_command(CLI::App& app, std::function<ExitStatus()>& chosen) {
   // It takes a job's flags as they are, and its help shows those that it goes by.
   const std::size_t own = doctor.get_options().size();
   add_job_flags(doctor, flags->job);
+  add_save_flag(doctor, flags->job);
   const std::set<std::string> shown{
       "log-dir",        "persistent-ckpt-dir", "local-ckpt-dir",    "nnodes",
       "nproc-per-node", "simulate-nodes",      "network-interface", "local-addr",

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <random>
 
+#include "base/checksum.h"
 #include "ckpt/open_store.h"
+#include "runtime/agent/job_folder.h"
 #include "runtime/agent/machine.h"
 #include "runtime/cli/job_folders.h"
 #include "runtime/cli/monitor_flags.h"
@@ -315,6 +317,10 @@ void resolve_folders(const JobFlags& flags, agent::AgentOptions& options) {
                                : std::filesystem::path(flags.persistent_dir) / name;
   if (!flags.save_dir.empty()) {
     options.persistent_dir = flags.save_dir;
+    if (!flags.job_name && agent::is_another_jobs_folder(options)) {
+      options.spec.name += fmt::format("-{:08x}", checksum(bytes_of(options.store_location())));
+      options.job_dir.replace_filename(name);
+    }
   }
   if (!flags.local_dir.empty()) {
     options.local_dir = std::filesystem::path(flags.local_dir) / name;
@@ -334,8 +340,13 @@ void add_place_flags(CLI::App& app, JobFlags& flags) {
                  "The interface on which other nodes reach this one");
 }
 
+std::string objection_to_folder(const std::string& text) {
+  return text.empty() ? "the folder's name is empty" : "";
+}
+
 void add_save_flag(CLI::App& app, JobFlags& flags) {
   app.add_option("--save", flags.save_dir, "The job's persistent folder itself, whatever its name")
+      ->check(objection_to_folder)
       ->excludes("--persistent-ckpt-dir");
 }
 

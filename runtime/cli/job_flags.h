@@ -73,6 +73,9 @@ void add_place_flags(CLI::App& app, JobFlags& flags);
 
 void add_save_flag(CLI::App& app, JobFlags& flags);
 
+// A flag's check. A script's unset variable must not pass for a flag that wasn't given.
+std::string objection_to_folder(const std::string& text);
+
 // Everything about a job except the program that it runs. An elastic job gets every size in its
 // range. Throws InputError.
 agent::AgentOptions resolve(const JobFlags& flags, const std::string& default_name);

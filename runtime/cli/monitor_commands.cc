@@ -89,7 +89,8 @@ class Lookout {
 void write_page(const report::Account& account, const fs::path& job_dir, const fs::path& path) {
   std::error_code absent;
   if (equivalent(path, job_dir, absent) ||
-      equivalent(path, job_dir / report::kEventLogName, absent)) {
+      equivalent(path, job_dir / report::kEventLogName, absent) ||
+      equivalent(path, job_dir / agent::kStoreLocationName, absent)) {
     throw InputError("--html {} would write over what the report is made from", path.native());
   }
   try {

@@ -12,17 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_same_place(const std::string& one, const std::string& other) {
-  const auto normal = [](const std::string& place) {
-    std::error_code ignored;
-    return ((ckpt::is_url(place) ? fs::path(place)
-                                 : weakly_canonical(fs::absolute(place), ignored)) /
-            "")
-        .lexically_normal();
-  };
-  return !one.empty() && !other.empty() && normal(one) == normal(other);
-}
-
 // Starting afresh beside another program's checkpoints would be starting over in silence.
 void refuse_foreign_checkpoint(const std::string& dir) {
   const auto has = [&](const char* name) {
@@ -51,6 +40,17 @@ train::FlagValues flags_of_weights(const train::Architecture& architecture) {
 }
 
 }  // namespace
+
+bool is_same_place(const std::string& one, const std::string& other) {
+  const auto normal = [](const std::string& place) {
+    std::error_code ignored;
+    return ((ckpt::is_url(place) ? fs::path(place)
+                                 : weakly_canonical(fs::absolute(place), ignored)) /
+            "")
+        .lexically_normal();
+  };
+  return !one.empty() && !other.empty() && normal(one) == normal(other);
+}
 
 bool has_checkpoint(const std::string& dir) {
   std::error_code ignored;

@@ -22,6 +22,8 @@ struct LoadFlags {
 
 // Whether the folder or URL has one that was committed.
 bool has_checkpoint(const std::string& dir);
+// For folders or URLs, however they are spelled.
+bool is_same_place(const std::string& one, const std::string& other);
 
 // The checkpoint that a training job will start from: its own newest, another's, or none.
 class StartingPoint {

@@ -88,7 +88,7 @@ std::vector<fs::path> configurations_in(const std::string& folder) {
 // Keeps a trial away from the real job's folders, which its file may name, and from retries.
 void confine(SweepFlags& flags, const fs::path& job_dir, std::int64_t steps) {
   JobFlags& job = flags.job;
-  if (!has_checkpoint(flags.load.dir) && flags.load.dir == job.save_dir) {
+  if (!has_checkpoint(flags.load.dir) && is_same_place(flags.load.dir, job.save_dir)) {
     flags.load.dir.clear();
   }
   flags.load.finetune = !flags.load.dir.empty();
@@ -109,6 +109,8 @@ void confine(SweepFlags& flags, const fs::path& job_dir, std::int64_t steps) {
   if (!given.contains("--data-path")) {
     given["--mock-data"] = "true";
   }
+  // At the usual scale, the first steps of fp16 would skip their updates.
+  given["--loss-scale"] = "1";
   // It is to be killed before its last step, which it would save.
   given["--max-steps"] = std::to_string(steps + kSpareSteps);
 }
@@ -258,7 +260,10 @@ void add_sweep_command(CLI::App& app, const std::vector<std::string>& words,
   CLI::App& sweep = add_sweep(app, *flags);
   sweep.callback([&, flags] {
     for (const char* name : {"--train-iters", "--max-steps"}) {
-      if (flags->training.given.contains(name) && sweep.count("--steps") == 0) {
+      // A base file's budget is a real job's.
+      const bool is_typed = std::ranges::any_of(
+          words, [&](const std::string& word) { return with_dashes(word).starts_with(name); });
+      if (is_typed && flags->training.given.contains(name) && sweep.count("--steps") == 0) {
         const double steps = std::stod(flags->training.given[name]);
         flags->steps = static_cast<std::int64_t>(std::clamp<double>(steps, 2, kMostSteps));
       }

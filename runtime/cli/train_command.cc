@@ -80,6 +80,9 @@ agent::AgentOptions prepare_training_job(const JobFlags& typed, train::TrainOpti
   start.bind(job);
   if (!train::is_dry_run(given)) {
     start.seed(job);
+    if (!flags.job_name && !flags.save_dir.empty()) {
+      log_note(fmt::format("the job's log is in {}", job.job_dir.native()));
+    }
   }
   return job;
 }

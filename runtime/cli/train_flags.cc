@@ -33,12 +33,14 @@ void add_train_flags(CLI::App& app, JobFlags& job, train::TrainOptions& training
   add_save_flag(app, job);
   add_save_interval(app, job);
   app.add_option("--load", load.dir,
-                 "Start from this folder's checkpoint, until the job has its own");
+                 "Start from this folder's checkpoint, until the job has its own")
+      ->check(objection_to_folder);
   app.add_option("--ckpt-step", load.step, "Load this step, not the newest");
   auto* finetune = app.add_flag("--finetune", load.finetune, "Load only the weights, as step 0");
   app.add_flag("--no-load-optim")->description("Implied by --finetune")->needs(finetune);
   app.add_option("--pretrained-checkpoint", load.pretrained_dir,
-                 "--load with --finetune, where --load is the job's own folder");
+                 "--load with --finetune, where --load is the job's own folder")
+      ->check(objection_to_folder);
   app.add_flag(coordinator::kAllowModelChange, load.allow_model_change,
                "Go on from a checkpoint of another model that has the same tensors");
   app.add_flag(coordinator::kAllowDataChange, load.allow_data_change,

@@ -117,7 +117,7 @@ Flag::Binding choice(const std::function<std::size_t()>& get,
     }
     set(std::ranges::find(names, text) - names.begin());
   };
-  return {Form::value, fmt::format("{}", fmt::join(names, "|")), choose,
+  return {Form::value, fmt::format("{{{}}}", fmt::join(names, ",")), choose,
           [names, get] { return names[get()]; }, objection};
 }
 

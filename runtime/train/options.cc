@@ -130,13 +130,13 @@ FlagValues flags_for(const Architecture& architecture) {
 
 std::string describe(const TrainOptions& options) {
   const Architecture& shape = options.architecture;
-  return fmt::format("{}{}, {}, {} parameters, {}{}{}, {} x {} tokens a step, on {}",
-                     options.model == kMegatron ? "" : options.model + " ", family_of(shape),
-                     format_count(shape.layers, "layer"), abbreviate(parameter_count(shape)),
-                     name_of(options.precision()), options.fp8 ? " and FP8" : "",
-                     options.device == "cpu" ? "" : " with CUDA", options.global_batch,
-                     shape.sequence,
-                     options.has_data() ? data::describe(options.data) : "no data yet");
+  return fmt::format(
+      "{}{}, {}, {} parameters, {}{}{}, {} x {} tokens a step, on {}",
+      options.model == kMegatron || inherits_model(options) ? "" : options.model + " ",
+      family_of(shape), format_count(shape.layers, "layer"), abbreviate(parameter_count(shape)),
+      name_of(options.precision()), options.fp8 ? " and FP8" : "",
+      options.device == "cpu" ? "" : " with CUDA", options.global_batch, shape.sequence,
+      options.has_data() ? data::describe(options.data) : "no data yet");
 }
 
 std::string describe_layout(const TrainOptions& options) {

@@ -128,6 +128,8 @@ void add_training_flags(CLI::App& app, TrainOptions& options);
 
 // The preset that the flags name or imply, which is also the job's default name.
 std::string model_name(const TrainOptions& options);
+// Whether a checkpoint takes the place of that preset's architecture.
+bool inherits_model(const TrainOptions& options);
 bool is_dry_run(const TrainOptions& options);
 
 // Whether so many ranks can share out the model, the global batch and the optimizer's replicas.

@@ -14,10 +14,6 @@
 namespace backstay::train {
 namespace {
 
-bool inherits_model(const TrainOptions& options) {
-  return !options.given.contains("--model") && options.inherited.contains("--num-layers");
-}
-
 // The preset, then the checkpoint and the tokenizer, then the user.
 void apply_flags(TrainOptions& options) {
   const std::vector<Flag> flags = flags_of(options);
@@ -235,6 +231,10 @@ std::string model_name(const TrainOptions& options) {
   }
   // Megatron requires this flag, and no preset needs it.
   return options.given.contains("--max-position-embeddings") ? kMegatron : "tiny";
+}
+
+bool inherits_model(const TrainOptions& options) {
+  return !options.given.contains("--model") && options.inherited.contains("--num-layers");
 }
 
 bool is_dry_run(const TrainOptions& options) {

@@ -202,3 +202,25 @@ def test_a_dry_run_reads_the_shape_and_copies_nothing(job, source):
     )
 
     assert "2 layers" in output and not (job.folder / "saved").exists()
+
+
+def test_saved_steps_stay_whatever_interval_the_job_goes_on_with(job):
+    train(job, "--save=saved", "--save-interval=3", "--max-steps=3")
+    train(job, "--save=saved", "--save-interval=100", "--keep=1", "--max-steps=5")
+    train(job, "--save=saved", "--keep=1", "--max-steps=7")
+
+    assert steps_in(job.folder / "saved") == [3, 7]
+
+
+def test_jobs_that_save_apart_log_apart(job):
+    for folder, steps in (("one", 2), ("two", 2), ("one", 4), ("two", 3)):
+        command = [BACKSTAY, "train", *MODEL, f"--save={folder}", f"--max-steps={steps}"]
+        job.finish(job.launch(command))
+
+    logs = sorted((job.folder / "runs").glob("tiny*/events.jsonl"))
+    assert [log.read_text().count('"event":"step"') for log in logs] == [4, 3]
+
+
+@pytest.mark.parametrize("flag", ["--save", "--load", "--pretrained-checkpoint"])
+def test_an_empty_folder_name_is_refused(job, flag):
+    assert "name is empty" in train(job, flag, "", "--max-steps=1", status=2)

@@ -122,3 +122,13 @@ def test_bad_input_is_refused_before_anything_runs(job, flags, cause):
 
     assert result.returncode == 2 and cause in result.stderr
     assert not list(job.folder.rglob("events.jsonl"))
+
+
+def test_a_base_files_budget_and_loss_scale_do_not_shape_the_trials(job):
+    write(job, "half.json", fp16=True, load="real/", save="real")
+    (job.folder / "base.json").write_text('{"train_iters": 320000}')
+    job.finish(start(job, "--config=base.json"))
+
+    assert [row["status"] for row in rows(job)] == ["ok"]
+    assert all("gradient_norm" in step["values"] for step in steps(job, "half.json"))
+    assert len(steps(job, "half.json")) >= 3

@@ -10,6 +10,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/units.h"
+#include "runtime/train/data/token_file.h"
 
 namespace backstay::data {
 namespace {
@@ -26,9 +27,8 @@ void check_is_text(const std::string& path, std::string_view start) {
   if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) {
     throw InputError("{} is UTF-16; save it as UTF-8", path);
   }
-  if (start.starts_with("\x1f\x8b") || start.starts_with("\x28\xb5\x2f\xfd")) {
-    throw InputError("{0} is compressed; give --input <({1} {0})", path,
-                     start.front() == '\x1f' ? "zcat" : "zstdcat");
+  if (const char* program = decompressor_for(start)) {
+    throw InputError("{0} is compressed; give --input <({1} {0})", path, program);
   }
 }
 

@@ -59,6 +59,13 @@ Mapping map_file(const std::string& path) try {
   throw InputError("{}", error.what());
 }
 
+const char* decompressor_for(std::string_view start) {
+  if (start.starts_with("\x1f\x8b")) {
+    return "zcat";
+  }
+  return start.starts_with("\x28\xb5\x2f\xfd") ? "zstdcat" : nullptr;
+}
+
 TokenFile::TokenFile(const std::string& path) {
   if (const auto prefix = prefix_in(path)) {
     open_indexed(*prefix);
@@ -86,6 +93,8 @@ void TokenFile::open_single(const std::string& path) {
   const std::int32_t magic = tokens_ < 4 ? 0 : load<std::int32_t>(ids_.bytes(), 0);
   if (magic == kLlmcMagic16 || magic == kLlmcMagic32) {
     read_llmc_header();
+  } else if (const char* program = decompressor_for(text_of(ids_.bytes()))) {
+    throw InputError("{} is compressed; unpack it with {}", path, program);
   } else if (path.ends_with(".bin")) {
     throw InputError(
         "{} has no .idx beside it and no llm.c header; to read it as bytes, give it another ending",

@@ -11,6 +11,9 @@ namespace backstay::data {
 // Maps a regular file. Throws InputError.
 Mapping map_file(const std::string& path);
 
+// The program that unpacks a file that starts so; null if it isn't compressed.
+const char* decompressor_for(std::string_view start);
+
 // The tokens that one word of --data-path names, mapped for reading. Throws InputError.
 // Thread-safe.
 class TokenFile {

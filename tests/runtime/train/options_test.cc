@@ -170,6 +170,7 @@ TEST_F(OptionsTest, RefusesBadDataByCause) {
   expect_refused("--data-path " + folder + "/absent", "No such file");
   expect_refused("--data-path " + folder, "is a folder");
   expect_refused("--data-path " + folder + "/pipe", "not a regular file");
+  expect_refused(text_flag("packed", "\x1f\x8b" + std::string(200, 'x')), "is compressed");
   expect_refused(text_flag("empty", ""), "is empty");
   expect_refused(text_flag("short", std::string(128, 'a')), "too short");
   expect_refused("--seq-length 2 --vocab-size 100" + text_flag("wide", "abcd"), "100 at offset 3");
