@@ -5,6 +5,8 @@ include(FetchContent)
 # The host's libraries were made for another compiler.
 set(CMAKE_IGNORE_PREFIX_PATH / /usr /usr/local)
 set(BACKSTAY_CUDA OFF CACHE BOOL "Build the CUDA back end")
+# This Protobuf's headers call Abseil, which CMake's module for it doesn't know.
+add_link_options(LINKER:--copy-dt-needed-entries)
 
 FetchContent_Declare(darts
   URL http://chasen.org/~taku/software/darts/src/darts-0.32.tar.gz
