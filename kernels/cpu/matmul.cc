@@ -96,10 +96,14 @@ dnnl::matmul::primitive_desc plan(const Problem& problem, bool allow_empty) {
     after.append_sum();
     attributes.set_post_ops(after);
   }
-  return {{describe(problem.left), describe(problem.right), problem.bias(), describe(problem.out)},
-          attributes,
-          engine(),
-          allow_empty};
+  const auto left = describe(problem.left);
+  const auto right = describe(problem.right);
+  const auto out = describe(problem.out);
+#if DNNL_VERSION_MAJOR >= 3
+  return {engine(), left, right, problem.bias(), out, attributes, allow_empty};
+#else
+  return {{left, right, problem.bias(), out}, attributes, engine(), allow_empty};
+#endif
 }
 
 bool has_fast_bf16() {
