@@ -90,14 +90,12 @@ class ExpertLayer(Layer):
         counts = choices.flatten().bincount(minlength=EXPERTS)
         self.imbalance = EXPERTS * (probabilities.mean(0) * counts).sum() / choices.numel()
         order = choices.flatten().argsort()
-        routed = rows.index_select(0, order // PICKS)
+        routed = torch.split(rows.index_select(0, order // PICKS), counts.tolist())
         results = []
-        for into, out_of, part in zip(
-            self.ins, self.outs, routed.split(counts.tolist()), strict=True
-        ):  # type: ignore[no-untyped-call]
+        for into, out_of, part in zip(self.ins, self.outs, routed, strict=True):
             gate, up = into(part).chunk(2, dim=-1)
             results.append(out_of(F.silu(gate) * up))
-        by_token = torch.cat(results).index_select(0, order.argsort()).unflatten(0, (-1, PICKS))
+        by_token = torch.cat(results).index_select(0, order.argsort()).view(len(rows), PICKS, -1)
         weights = (gates / gates.sum(-1, keepdim=True)).bfloat16()
         output: Tensor = (by_token * weights[..., None]).sum(1).view_as(x)
         return output

@@ -34,7 +34,8 @@ class Layer(nn.Module):
             rotate(query, cos, sin), rotate(key, cos, sin), value, is_causal=True
         )
         x = x + self.out(attended.transpose(1, 2).flatten(2))
-        return x + self.network(self.ffn_norm(x))
+        output: Tensor = x + self.network(self.ffn_norm(x))
+        return output
 
     def network(self, x: Tensor) -> Tensor:
         gate, up = self.gate_up(x).chunk(2, dim=-1)
