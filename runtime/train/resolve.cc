@@ -128,8 +128,8 @@ void check_schedule(const TrainOptions& options) {
                                      {"--lr-warmup", rate.warmup},
                                      {"--lr-decay", rate.decay_length},
                                      {"--lr-wsd-decay", rate.ending_length}}) {
-    in_steps = length.steps > 0 ? stem + "-iters" : in_steps;
-    in_samples = length.samples > 0 ? stem + "-samples" : in_samples;
+    in_steps = length.steps > 0 ? fmt::format("{}-iters", stem) : in_steps;
+    in_samples = length.samples > 0 ? fmt::format("{}-samples", stem) : in_samples;
     if (length.tokens > 0 && length.steps + length.samples > 0) {
       throw InputError("{}-tokens and {} exclude each other; give one", stem,
                        stem + (length.steps > 0 ? "-iters" : "-samples"));
